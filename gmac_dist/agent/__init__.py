@@ -1,0 +1,1 @@
+"""The actor-critic: torsos, action heads, critics, the loss and saved policies."""

@@ -1,0 +1,45 @@
+"""The one loss, for the learner and for gradient workers, on any device."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from gmac_dist.agent.model import ActorCritic
+from gmac_dist.config import Settings
+from gmac_dist.rl.objectives import clipped_loss, policy_gradient_loss
+
+LOSS_METRICS = ("policy_loss", "critic_loss", "entropy", "kl", "clip_fraction")
+
+
+class Samples(NamedTuple):
+    observations: Tensor  # [N, ...]
+    actions: Tensor  # [N, ...]
+    log_probs: Tensor  # [N], under the weights that acted
+    advantages: Tensor  # [N]
+    targets: Tensor  # [N, ...], the critic's
+
+    def select(self, rows: Tensor) -> "Samples":
+        return Samples(*(field.index_select(0, rows) for field in self))
+
+
+def actor_critic_loss(
+    model: ActorCritic, samples: Samples, settings: Settings
+) -> tuple[Tensor, Tensor]:
+    """The mean loss, and the means of `LOSS_METRICS`."""
+    features = model(samples.observations)
+    log_probs, entropy = model.actor.assess(features, samples.actions)
+    # The bound keeps exp finite for an action that the policy has since ruled in or out.
+    log_ratios = (log_probs - samples.log_probs).clamp(-20, 20)
+    ratios = log_ratios.exp()
+    if settings.algo == "ppo":
+        policy = clipped_loss(ratios, samples.advantages, settings.clip)
+    else:
+        policy = policy_gradient_loss(log_probs, samples.advantages)
+    critic = model.critic.loss(model.critic(features), samples.targets)
+    loss = policy + settings.value_weight * critic - settings.entropy_weight * entropy
+
+    with torch.no_grad():
+        kl, clipped = ratios - 1 - log_ratios, ((ratios - 1).abs() > settings.clip).float()
+        metrics = torch.stack([policy, critic, entropy, kl, clipped]).mean(1)
+    return loss.mean(), metrics

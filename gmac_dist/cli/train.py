@@ -1,0 +1,34 @@
+"""Train an agent."""
+
+from argparse import ArgumentParser
+from typing import Any
+
+from gmac_dist.cli.flags import add_settings
+from gmac_dist.config import Request
+from gmac_dist.driver.command import Command
+from gmac_dist.machine import process_began
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.usage = "gmac train ENV [options]"
+    parser.add_argument(
+        "env",
+        nargs="?",
+        metavar="ENV",
+        help="An Atari game (Pong, beam_rider), a Gymnasium id, module:Id or module:factory.",
+    )
+    parser.add_argument("--config", metavar="FILE", help="YAML settings. Flags win over them.")
+    parser.add_argument(
+        "--resume",
+        action="store_true",
+        help="If --out holds a run of these settings, carry it on. For jobs that get restarted.",
+    )
+    add_settings(parser)
+
+
+def run(env: str | None, config: str | None, resume: bool, **flags: Any) -> None:
+    request = Request.parse(flags | ({} if env is None else {"env": env}), config)
+    with Command(process_began()).running() as command:
+        from gmac_dist.driver.train import start_run
+
+        start_run(request, env, command, resume=resume)

@@ -1,0 +1,6 @@
+"""Typed settings, their presets and their checks. Imports neither Torch nor Ray."""
+
+from gmac_dist.config.resolve import Request
+from gmac_dist.config.settings import Resources, Settings
+
+__all__ = ["Request", "Resources", "Settings"]

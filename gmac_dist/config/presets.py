@@ -1,0 +1,91 @@
+"""Default learning settings, by preset, kind of observation and algorithm."""
+
+from typing import Any
+
+Values = dict[str, Any]
+
+_ALGOS: dict[str, Values] = {
+    "ppo": {"normalize_advantages": True},
+    "a2c": {},
+    "a3c": {"schedule": "async", "send": "gradients"},
+}
+
+_IMAGES: Values = {"network": "gmac", "steps": 10_000_000, "lam": 0.9}
+_ATARI: Values = {"clip_rewards": True, "normalize_rewards": False}
+_VECTORS: Values = {"network": "mlp", "entropy_weight": 0.0}
+
+_VECTOR_ALGOS: dict[str, Values] = {
+    "ppo": {"envs": 32, "rollout": 64, "minibatch": 256, "epochs": 6, "lr": 1e-3},
+    "a2c": {"envs": 32, "rollout": 16, "lr": 2e-3},
+    "a3c": {"envs": 32, "rollout": 16, "lr": 1e-3},
+}
+_IMAGE_ALGOS: dict[str, dict[str, Values]] = {
+    "cpu": {
+        "ppo": {"envs": 32, "rollout": 32, "minibatch": 128, "epochs": 2, "lr": 5e-4},
+        "a2c": {"envs": 32, "rollout": 8, "lr": 7e-4},
+        "a3c": {"envs": 32, "rollout": 8, "lr": 5e-4},
+    },
+    "gpu": {
+        "ppo": {"envs": 64, "rollout": 32, "minibatch": 256, "epochs": 4, "lr": 5e-4},
+        "a2c": {"envs": 64, "rollout": 8, "lr": 7e-4},
+        "a3c": {"envs": 64, "rollout": 8, "lr": 5e-4},
+    },
+}
+
+_PAPER: Values = {
+    "network": "gmac",
+    "steps": 50_000_000,
+    "particles": 128,
+    "critic_spread": 0.0,
+    "lr_schedule": "constant",
+    "envs": 64,
+}
+_PAPER_IMAGES: Values = {
+    "rollout": 128,
+    "minibatch": 512,
+    "epochs": 4,
+    "lr": 2.5e-4,
+    "clip": 0.1,
+    "value_clip": 0.1,
+    "normalize_observations": False,
+}
+_PAPER_VECTORS: Values = {
+    "rollout": 512,
+    "minibatch": 2048,
+    "epochs": 10,
+    "lr": 1e-4,
+    "value_clip": 0.2,
+    "entropy_weight": 0.001,
+}
+# The GMAC paper has no A2C or A3C, so these follow their own publications.
+_PAPER_A2C: Values = {
+    "envs": 16,
+    "rollout": 5,
+    "minibatch": None,
+    "epochs": 1,
+    "optimizer": "rmsprop",
+    "lr": 7e-4,
+    "lr_schedule": "linear",
+    "lam": 1.0,
+    "entropy_weight": 0.01,
+    "value_weight": 1.0,
+    "value_clip": None,
+}
+_PAPER_ALGOS: dict[str, Values] = {
+    "ppo": {},
+    "a2c": _PAPER_A2C,
+    # A3C sums its loss over five steps; these are its epsilon and clip for a mean loss.
+    "a3c": _PAPER_A2C | {"value_weight": 0.5, "optimizer_eps": 0.1 / 25, "max_grad_norm": 40 / 5},
+}
+
+
+def preset_values(preset: str, algo: str, *, images: bool, atari: bool) -> Values:
+    """What the preset changes from the defaults of `Settings`."""
+    if preset == "paper":
+        layers = [_PAPER, _PAPER_IMAGES if images else _PAPER_VECTORS, _PAPER_ALGOS[algo]]
+    elif images:
+        layers = [_IMAGES, _IMAGE_ALGOS[preset][algo]]
+    else:
+        layers = [_VECTORS, _VECTOR_ALGOS[algo]]
+    layers += [_ALGOS[algo], _ATARI if atari else {}, {"preset": preset}]
+    return {name: value for layer in layers for name, value in layer.items()}

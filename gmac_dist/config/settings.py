@@ -1,0 +1,166 @@
+"""Every setting, with its limits and its help text. The presets override these defaults."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from gmac_dist.config.values import AnyCase, Count, Real
+
+Device = Annotated[Literal["auto", "cpu", "cuda"], AnyCase]
+
+
+class _Group(BaseModel):
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True
+    )
+
+
+class Method(_Group):
+    """method"""
+
+    preset: Annotated[Literal["cpu", "gpu", "paper"], AnyCase] = "cpu"
+    """Defaults for everything else. Follows the learner's device unless given."""
+    algo: Annotated[Literal["ppo", "a2c", "a3c"], AnyCase] = "ppo"
+    """The policy objective. a3c is a2c's objective with async gradients."""
+    critic: Annotated[Literal["gmac", "scalar"], AnyCase] = "gmac"
+    """A Gaussian mixture over the return, or its mean alone."""
+    schedule: Annotated[Literal["sync", "pipelined", "async"], AnyCase] = "sync"
+    """Who waits for whom."""
+    send: Annotated[Literal["rollouts", "gradients"], AnyCase] = "rollouts"
+    """What workers send, and so where the backward pass runs."""
+    network: Annotated[Literal["nature", "gmac", "mlp"], AnyCase] = "mlp"
+    """The torso that actor and critic share."""
+    seed: Count = Field(0, ge=0, lt=2**63)
+    """Seeds the weights, the environments and all sampling."""
+
+
+class Limits(_Group):
+    """when to stop"""
+
+    steps: Count = Field(1_000_000, ge=1, le=10**15)
+    """Agent steps to take in all. An Atari step is four frames."""
+    seconds: Real | None = Field(None, gt=0)
+    """Seconds to run in all, counted from the command."""
+    target_score: Real | None = None
+    """Stop when the mean of the last 20 episodes reaches this."""
+
+
+class Batching(_Group):
+    """batches"""
+
+    envs: Count = Field(16, ge=1, le=16_384)
+    """Environment copies, over all workers."""
+    rollout: Count = Field(32, ge=1, le=100_000)
+    """Steps of each copy in one chunk."""
+    batch: Count | None = Field(None, ge=1, le=10**8)
+    """Steps per update: envs x rollout, except under async, where none means one chunk."""
+    minibatch: Count | None = Field(None, ge=1)
+    """Most steps per optimiser step; none means the whole batch."""
+    epochs: Count = Field(1, ge=1, le=1000)
+    """Passes over each batch."""
+    max_staleness: Count | None = Field(None, ge=0)
+    """Drop async chunks more than this many updates old; none means four per worker."""
+
+
+class Optimisation(_Group):
+    """optimisation"""
+
+    optimizer: Annotated[Literal["adam", "rmsprop"], AnyCase] = "adam"
+    """Adam, or RMSProp in the form that A3C and A2C were published with."""
+    optimizer_eps: Real = Field(1e-5, gt=0)
+    """The optimiser's epsilon."""
+    lr: Real = Field(1e-3, gt=0)
+    """Learning rate at step 0."""
+    lr_schedule: Annotated[Literal["linear", "constant"], AnyCase] = "linear"
+    """linear reaches zero at --steps."""
+    max_grad_norm: Real = Field(0.5, gt=0)
+    """Longer gradients are scaled down to this."""
+    gamma: Real = Field(0.99, ge=0, le=1)
+    """Discount per step."""
+    lam: Real = Field(0.95, ge=0, le=1)
+    """Lambda of GAE and SR(lambda); 1 gives n-step returns."""
+    clip: Real = Field(0.2, gt=0)
+    """PPO's limit on the probability ratio's distance from 1."""
+    entropy_weight: Real = Field(0.01, ge=0)
+    """Weight of the entropy bonus."""
+
+
+class CriticSettings(_Group):
+    """critic"""
+
+    value_weight: Real = Field(0.5, ge=0)
+    """Weight of the critic's loss."""
+    value_clip: Real | None = Field(None, gt=0)
+    """PPO's value clipping, for the scalar critic."""
+    components: Count = Field(5, ge=1, le=256)
+    """Gaussians in the mixture."""
+    particles: Count = Field(32, ge=1, le=4096)
+    """SR(lambda) particles per state."""
+    min_variance: Real = Field(0.0025, gt=0)
+    """Floor of each component's variance."""
+    critic_spread: Real = Field(0.5, ge=0)
+    """The components' means start evenly spaced within this distance of zero."""
+
+
+class Preprocessing(_Group):
+    """preprocessing"""
+
+    normalize_observations: bool = True
+    """Centre and scale observations by running statistics."""
+    normalize_rewards: bool = True
+    """Scale rewards by the running spread of the discounted return."""
+    normalize_advantages: bool = False
+    """Standardise advantages in each minibatch."""
+    clip_rewards: bool = False
+    """Train on each reward's sign. Scores stay raw."""
+    terminal_on_life_loss: bool = True
+    """Atari: a lost life ends the return, though not the game or its score."""
+
+
+SETTING_GROUPS = (Method, Limits, Batching, Optimisation, CriticSettings, Preprocessing)
+
+
+class Settings(Preprocessing, CriticSettings, Optimisation, Batching, Limits, Method):
+    """The experiment: everything that `config.yaml` holds."""
+
+    env: str = Field(min_length=1)
+    """An Atari game, a Gymnasium id, module:Id, or module:factory."""
+
+    @property
+    def minibatch_rounds(self) -> bool:
+        """Whether gradient workers need the learner between collecting and differentiating."""
+        splits = self.minibatch is not None and self.minibatch < (self.batch or self.chunk_limit)
+        return self.epochs > 1 or splits or self.normalize_advantages
+
+    @property
+    def chunk_limit(self) -> int:
+        """Steps in one chunk from every worker."""
+        return self.envs * self.rollout
+
+
+class Resources(_Group):
+    """machines and files"""
+
+    workers: Count | None = Field(None, ge=0)
+    """Worker processes. Sized to the machines unless given; 0 runs in this process without Ray."""
+    cpus_per_worker: Count | None = Field(None, ge=1, le=1024)
+    """Cores, and so threads, of each worker."""
+    device: Device = "auto"
+    """Where the learner runs."""
+    worker_device: Device = "auto"
+    """Where workers run the network. auto takes a GPU for image observations."""
+    precision: Annotated[Literal["auto", "float32", "bfloat16"], AnyCase] = "auto"
+    """Of the convolutional torsos. auto takes bfloat16 where the hardware has it."""
+    address: str | None = Field(None, min_length=1)
+    """A Ray cluster to join: auto, HOST:PORT or ray://HOST:PORT."""
+    worker_timeout: Real = Field(30, gt=0)
+    """Seconds of silence after which a worker counts as hung. Grows to fit slow environments."""
+    checkpoint_seconds: Real = Field(60, gt=0)
+    """Seconds between checkpoints."""
+    out: Path | None = None
+    """The run folder. A new one under runs/ unless given."""
+
+
+RESUMABLE = (Limits.model_fields | Resources.model_fields).keys() - {"out"}
+"""The settings that may change when a run is resumed."""

@@ -1,0 +1,1 @@
+"""The driver: checks a request, runs it on a backend, and alone writes the run folder."""

@@ -1,0 +1,76 @@
+"""The contents of `summary.json`, and of each row of `metrics.csv`."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gmac_dist.machine import peak_memory_mb
+from gmac_dist.runs.logs import Row
+from gmac_dist.runtime import probe
+from gmac_dist.runtime.placement import Placement, describe
+from gmac_dist.training.learner import METRICS, Progress
+from gmac_dist.training.tally import Tally
+
+
+@dataclass
+class History:
+    """The driver's own counters, which checkpoints store."""
+
+    seconds: float = 0.0
+    startup_seconds: float | None = None
+    learner_restarts: int = 0
+
+
+def metrics_row(progress: Progress, before: Tally, seconds: float) -> Row:
+    tally, timed = progress.tally, progress.tally.timed_seconds - before.timed_seconds
+    means = np.mean(progress.updates, 0) if progress.updates else [None] * len(METRICS)
+    measured = {
+        **dict(zip(METRICS, means, strict=True)),
+        "score": tally.score(),
+        "steps_per_second": (tally.timed_steps - before.timed_steps) / timed if timed else None,
+    }
+    return {
+        "steps": tally.steps,
+        "seconds": round(seconds, 3),
+        **{name: v if v is None else float(f"{v:.6g}") for name, v in measured.items()},
+        "updates": tally.updates,
+        "episodes": tally.episodes,
+        "dropped_steps": tally.dropped_steps,
+        "workers": sum(worker["slots"] > 0 for worker in progress.workers),
+        "restarted_slots": progress.restarted_slots,
+    }
+
+
+def summarize(
+    progress: Progress, history: History, placement: Placement, stopped_by: str
+) -> dict[str, Any]:
+    tally = progress.tally
+    # A run of one update is all warm-up.
+    overall = tally.steps / (history.seconds - (history.startup_seconds or 0))
+    memory = progress.peak_memory_mb | {"driver": peak_memory_mb()}
+    return {
+        "steps": tally.steps,
+        "updates": tally.updates,
+        "episodes": tally.episodes,
+        "score": tally.score(),
+        "seconds": history.seconds,
+        "startup_seconds": history.startup_seconds,
+        "steps_per_second": tally.steps_per_second or overall,
+        "staleness_mean": tally.staleness_mean,
+        "staleness_max": tally.staleness_max,
+        "staleness_counts": tally.staleness_counts,
+        "dropped_steps": tally.dropped_steps,
+        "workers_lost": tally.workers_lost,
+        "learner_restarts": history.learner_restarts,
+        "stopped_by": stopped_by,
+        "workers": len(progress.workers or placement.workers),
+        "device": placement.learner.device,
+        "learner_threads": placement.learner.threads,
+        "placement": describe(placement),
+        "worker_placement": progress.workers,
+        "time_breakdown": {"learner": tally.learner_seconds, "workers": tally.worker_seconds},
+        "peak_memory_mb": {role: round(size) for role, size in memory.items()},
+        "versions": probe.versions(),
+        "hardware": progress.hardware,
+    }

@@ -1,0 +1,1 @@
+"""One batched interface to Atari and to any Gymnasium environment."""

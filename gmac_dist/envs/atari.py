@@ -1,0 +1,86 @@
+"""Atari games through ale-py's threaded vector environment."""
+
+from dataclasses import dataclass
+from typing import ClassVar, Self
+
+import ale_py
+import numpy as np
+from ale_py.vector_env import AtariVectorEnv
+from gymnasium.spaces import Box, Discrete
+from gymnasium.vector import AutoresetMode
+
+from gmac_dist.config import Settings
+from gmac_dist.envs.spaces import Spaces
+from gmac_dist.envs.task import Step
+
+FRAMES_PER_STEP = 4
+
+
+@dataclass(frozen=True)
+class AtariTask:
+    name: str
+    game: str
+    sticky_actions: float
+    spaces: Spaces
+    stack: ClassVar[int] = 4
+    threaded: ClassVar[bool] = True
+
+    @classmethod
+    def of(cls, name: str, game: str, sticky_actions: float) -> Self:
+        actions = _emulators(game, sticky_actions, copies=1, threads=1).single_action_space
+        return cls(name, game, sticky_actions, Spaces(Box(0, 255, (4, 84, 84), np.uint8), actions))
+
+    def build(self, copies: int, threads: int, settings: Settings) -> "AtariEnvs":
+        emulators = _emulators(self.game, self.sticky_actions, copies, threads)
+        return AtariEnvs(emulators, settings.terminal_on_life_loss)
+
+
+class AtariEnvs:
+    """Gives single frames and raw rewards; stacking and clipping happen in training."""
+
+    def __init__(self, emulators: AtariVectorEnv, terminal_on_life_loss: bool) -> None:
+        assert isinstance(emulators.single_action_space, Discrete)
+        self._emulators = emulators
+        self._action_count = int(emulators.single_action_space.n)
+        self._terminal_on_life_loss = terminal_on_life_loss
+        self._lives = np.zeros(emulators.num_envs)
+
+    def reset(self, seeds: np.ndarray) -> np.ndarray:
+        frames: np.ndarray
+        frames, info = self._emulators.reset(seed=seeds)
+        self._lives = info["lives"]
+        return frames[:, 0]
+
+    def send(self, actions: np.ndarray) -> None:
+        # The emulator hangs for ever on an action that it does not know.
+        if actions.min() < 0 or actions.max() >= self._action_count:
+            raise ValueError(f"Actions must be below {self._action_count}, got {actions}.")
+        self._emulators.send(actions)
+
+    def receive(self) -> Step:
+        frames, rewards, terminated, truncated, info = self._emulators.recv()
+        reset = terminated | truncated
+        if self._terminal_on_life_loss:
+            # After a reset, the lives are the new game's.
+            terminated = terminated | (~reset & (info["lives"] < self._lives))
+        self._lives = info["lives"]
+        final_frames = info.get("final_obs", frames)
+        return Step(frames[:, 0], rewards, terminated, truncated, reset, final_frames[:, 0])
+
+    def close(self) -> None:
+        self._emulators.close()
+
+
+def _emulators(game: str, sticky_actions: float, copies: int, threads: int) -> AtariVectorEnv:
+    ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
+    return AtariVectorEnv(
+        game,
+        copies,
+        num_threads=min(threads, copies),
+        repeat_action_probability=sticky_actions,
+        frameskip=FRAMES_PER_STEP,
+        stack_num=1,
+        autoreset_mode=AutoresetMode.SAME_STEP,
+        reward_clipping=False,  # It would lose the score.
+        episodic_life=False,  # It would restart the whole game at every lost life.
+    )

@@ -1,0 +1,49 @@
+"""What training needs to know about an environment."""
+
+from typing import ClassVar, NamedTuple, Protocol
+
+import numpy as np
+
+from gmac_dist.config import Settings
+from gmac_dist.envs.spaces import Spaces
+
+
+class Step(NamedTuple):
+    """One step of B copies. A copy whose episode ended has already been reset."""
+
+    frames: np.ndarray  # [B, ...], what to act on next
+    rewards: np.ndarray  # [B], raw
+    terminated: np.ndarray  # [B], the return ends here
+    truncated: np.ndarray  # [B], a time limit cut the episode short
+    reset: np.ndarray  # [B], the game ended; a lost life terminates without a reset
+    final_frames: np.ndarray  # [B, ...], before the reset; valid only where truncated
+
+
+class BatchedEnv(Protocol):
+    def reset(self, seeds: np.ndarray) -> np.ndarray:
+        """Start every copy from its own seed and return the first frames."""
+
+    def send(self, actions: np.ndarray) -> None:
+        """Begin a step with the policy's actions."""
+
+    def receive(self) -> Step:
+        """Finish the step."""
+
+    def close(self) -> None: ...
+
+
+class Task(Protocol):
+    """A picklable recipe for building an environment on any worker."""
+
+    stack: ClassVar[int]
+    """Frames in one observation."""
+    threaded: ClassVar[bool]
+    """Whether copies step in background threads between `send` and `receive`."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def spaces(self) -> Spaces: ...
+
+    def build(self, copies: int, threads: int, settings: Settings) -> BatchedEnv: ...

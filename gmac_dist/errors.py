@@ -1,0 +1,23 @@
+"""The errors that users see. Each message names its cause and is shown without a traceback."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class GmacError(Exception):
+    """Base class of every error with a message meant for the user."""
+
+
+class RefusedError(GmacError, ValueError):
+    """The request cannot work, and nothing was started or changed."""
+
+
+class TrainingError(GmacError, RuntimeError):
+    """The run cannot go on. Its last checkpoint is intact."""
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """A sentence to append to a message about a misspelt word, or nothing."""
+    spellings = {name.lower(): name for name in known}
+    matches = get_close_matches(word.lower(), spellings, n=1)
+    return f" Did you mean {spellings[matches[0]]}?" if matches else ""

@@ -1,0 +1,1 @@
+"""Pure tensor maths. In shapes, T is time, B environment copies, K components, M particles."""

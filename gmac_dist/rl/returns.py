@@ -1,0 +1,44 @@
+"""Scalar return estimators, and the form in which every estimator sees episode ends."""
+
+from typing import NamedTuple, Self
+
+import torch
+from torch import Tensor
+
+
+class Transitions(NamedTuple):
+    rewards: Tensor  # [T, B]
+    discounts: Tensor  # [T, B], zero where the episode terminated
+    traces: Tensor  # [T, B], lambda, or zero where the next row is not this episode's next step
+
+    @classmethod
+    def from_flags(
+        cls, rewards: Tensor, terminated: Tensor, truncated: Tensor, gamma: float, lam: float
+    ) -> Self:
+        """A termination stops the return; a time limit, like the rollout's end, bootstraps it."""
+        traces = lam * (~(terminated | truncated)).to(rewards.dtype)
+        traces[-1].zero_()
+        return cls(rewards, gamma * (~terminated).to(rewards.dtype), traces)
+
+
+def gae(
+    transitions: Transitions,
+    values: Tensor,  # [T, B]
+    next_values: Tensor,  # [T, B], of the state each step led to, before any reset
+) -> Tensor:  # [T, B]
+    """Generalised advantage estimates (Schulman et al. 2016).
+
+    Adding `values` gives the TD(lambda) return, which for lambda = 1 is the n-step return.
+    """
+    rewards, discounts, traces = transitions
+    advantages = rewards + discounts * next_values - values
+    carried = discounts * traces
+    for t in reversed(range(len(rewards) - 1)):
+        advantages[t].addcmul_(carried[t], advantages[t + 1])
+    return advantages
+
+
+def explained_variance(errors: Tensor, returns: Tensor) -> Tensor:
+    """1 for a perfect critic, 0 for a constant one."""
+    spread = returns.var(correction=0)
+    return torch.where(spread > 0, 1 - errors.var(correction=0) / spread, 0)

@@ -1,0 +1,83 @@
+"""Checkpoints: safetensors files with JSON metadata, so loading one never runs code."""
+
+import json
+import zlib
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save
+
+from gmac_dist.envs.spaces import Spaces
+from gmac_dist.errors import RefusedError
+from gmac_dist.runs.files import write_atomically
+from gmac_dist.training.messages import Snapshot
+
+FORMAT = 1
+_KEPT = 2
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    snapshot: Snapshot
+    spaces: Spaces
+    log_lengths: dict[str, int] = field(default_factory=dict)  # Bytes, by file name.
+    history: dict[str, Any] = field(default_factory=dict)  # The driver's own counters.
+
+
+def write_checkpoint(folder: Path, checkpoint: Checkpoint) -> None:
+    arrays, state = checkpoint.snapshot
+    content = json.dumps(
+        {
+            "state": state,
+            "spaces": checkpoint.spaces.to_json(),
+            "log_lengths": checkpoint.log_lengths,
+            "history": checkpoint.history,
+        }
+    )
+    metadata = {"format": str(FORMAT), "content": content, "crc32": _checksum(arrays, content)}
+    folder.mkdir(exist_ok=True)
+    write_atomically(folder / f"step-{state['steps']:012}.safetensors", save(arrays, metadata))
+    for old in _listed(folder)[:-_KEPT]:
+        old.unlink()
+    for leftover in folder.glob(".*.partial"):
+        leftover.unlink()
+
+
+def read_checkpoint(folder: Path) -> Checkpoint:
+    """The newest one."""
+    if not (files := _listed(folder)):
+        raise RefusedError(f"{folder} holds no checkpoint.")
+    try:
+        with safe_open(files[-1], "numpy") as file:
+            metadata = file.metadata() or {}
+            if (version := int(metadata["format"])) > FORMAT:
+                raise RefusedError(
+                    f"{files[-1]} has format {version}, and this gmac-dist reads up to {FORMAT}. "
+                    "Upgrade gmac-dist."
+                )
+            arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        if metadata["crc32"] != _checksum(arrays, metadata["content"]):
+            raise ValueError("its checksum does not match")
+        content = json.loads(metadata["content"])
+        snapshot, spaces = Snapshot(arrays, content["state"]), Spaces.from_json(content["spaces"])
+        return Checkpoint(snapshot, spaces, content["log_lengths"], content["history"])
+    except RefusedError:
+        raise
+    except (SafetensorError, OSError, KeyError, ValueError) as error:
+        fallback = f" Move it away to go back to {files[-2].name}." if len(files) > 1 else ""
+        raise RefusedError(f"The checkpoint {files[-1]} is damaged: {error}.{fallback}") from None
+
+
+def _listed(folder: Path) -> list[Path]:
+    return sorted(folder.glob("step-*.safetensors"), key=lambda file: (len(file.name), file.name))
+
+
+def _checksum(arrays: Mapping[str, np.ndarray], content: str) -> str:
+    checksum = zlib.crc32(content.encode())
+    for name in sorted(arrays):
+        checksum = zlib.crc32(arrays[name].tobytes(), checksum)
+    return f"{checksum:08x}"

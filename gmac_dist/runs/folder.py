@@ -1,0 +1,111 @@
+"""The run folder. Only the driver writes it, and only while it holds the lock."""
+
+import fcntl
+import json
+import re
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from gmac_dist.config import Settings
+from gmac_dist.config.file import format_settings, read_settings
+from gmac_dist.errors import RefusedError
+from gmac_dist.runs.checkpoints import Checkpoint, read_checkpoint, write_checkpoint
+from gmac_dist.runs.files import write_atomically
+from gmac_dist.runs.logs import Logs
+
+_LOCK = ".lock"
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path = path.expanduser()
+        # The environment's own code may change the current folder.
+        self._root = path.absolute()
+        self.logs = Logs(self._root)
+        self.config_file = path / "config.yaml"
+        self.report_file = path / "report.html"
+
+    def require_unused(self) -> None:
+        if self.config_file.exists():
+            raise RefusedError(
+                f"{self.path} already holds a run. Continue it with gmac resume, or choose "
+                "another --out."
+            )
+        if self.path.exists() and not (self.path.is_dir() and self._empty()):
+            raise RefusedError(
+                f"{self.path} exists and is not an empty folder. Choose another --out."
+            )
+
+    def require_run(self) -> None:
+        if not self.path.is_dir():
+            raise RefusedError(f"There is no run folder {self.path}.")
+        if not self.config_file.exists():
+            raise RefusedError(f"{self.path} has no config.yaml, so it is not a whole run folder.")
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """The kernel drops the lock when its process ends, so it is never stale."""
+        try:
+            self._root.mkdir(parents=True, exist_ok=True)
+            lock = (self._root / _LOCK).open("a")
+        except OSError as error:
+            raise RefusedError(f"Cannot write in {self.path}: {error.strerror}.") from None
+        with lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise RefusedError(f"{self.path} is in use by another process.") from None
+            yield
+
+    def read_settings(self) -> dict[str, str]:
+        return read_settings(self.config_file)
+
+    def write_settings(self, settings: Settings) -> None:
+        write_atomically(self._root / self.config_file.name, format_settings(settings).encode())
+
+    def read_checkpoint(self) -> Checkpoint:
+        return read_checkpoint(self.path / "checkpoints")
+
+    def write_checkpoint(self, checkpoint: Checkpoint) -> None:
+        write_checkpoint(self._root / "checkpoints", checkpoint)
+
+    def read_summary(self) -> dict[str, Any]:
+        """Empty if there is none: a run that was killed has not written one."""
+        try:
+            return json.loads((self._root / "summary.json").read_bytes())
+        except (OSError, ValueError):
+            return {}
+
+    def write_summary(self, summary: dict[str, Any]) -> None:
+        write_atomically(self._root / "summary.json", f"{json.dumps(summary, indent=2)}\n".encode())
+
+    def write_report(self, settings: Settings, summary: dict[str, Any]) -> None:
+        # Imported late, as the plotting libraries would add half a second to every start.
+        from gmac_dist.runs.report import render_report
+
+        page = render_report(self._root, settings, summary)
+        write_atomically(self._root / self.report_file.name, page.encode())
+
+    def _empty(self) -> bool:
+        return all(entry.name in (_LOCK, "lost+found") for entry in self.path.iterdir())
+
+
+def claim_new_path(settings: Settings) -> Path:
+    """Create a folder under runs/ that no other process has, named after the run."""
+    env = re.sub(r"[^\w.-]+", "-", settings.env).strip("-.")[:60]
+    stem = f"{env}-{settings.algo}-{settings.critic}-{time.strftime('%Y%m%d-%H%M%S')}"
+    attempts = count(1)
+    while True:
+        attempt = next(attempts)
+        path = Path("runs", stem if attempt == 1 else f"{stem}-{attempt}")
+        try:
+            path.mkdir(parents=True)
+        except FileExistsError:
+            continue
+        except OSError as error:
+            raise RefusedError(f"Cannot create {path}: {error.strerror}. Pass --out.") from None
+        return path

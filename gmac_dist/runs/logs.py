@@ -1,0 +1,94 @@
+"""The append-only logs. A checkpoint records their lengths, and recovery cuts them back to it."""
+
+import csv
+import io
+import os
+import struct
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+from tensorboardX.proto.event_pb2 import Event
+from tensorboardX.proto.summary_pb2 import Summary
+from tensorboardX.record_writer import masked_crc32c
+
+from gmac_dist.errors import RefusedError
+from gmac_dist.runs.files import flush_to_disk
+from gmac_dist.training.learner import METRICS
+from gmac_dist.training.messages import Episode
+
+METRICS_FILE, EPISODES_FILE, EVENTS_FILE = "metrics.csv", "episodes.csv", "events.out.tfevents.0"
+COLUMNS = (
+    "steps",
+    "seconds",
+    *METRICS,
+    "score",
+    "steps_per_second",
+    "updates",
+    "episodes",
+    "dropped_steps",
+    "workers",
+    "restarted_slots",
+)
+_FILES = (METRICS_FILE, EPISODES_FILE, EVENTS_FILE)
+Row = Mapping[str, float | None]
+
+
+class Logs:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    def begin(self) -> None:
+        self._append(METRICS_FILE, _csv([COLUMNS]))
+        self._append(EPISODES_FILE, _csv([Episode._fields]))
+        self._append(EVENTS_FILE, _record(file_version="brain.Event:2"))
+
+    def add_episodes(self, episodes: Iterable[Episode]) -> None:
+        rows = (episode._replace(seconds=round(episode.seconds, 3)) for episode in episodes)
+        self._append(EPISODES_FILE, _csv(rows))
+
+    def add_metrics(self, row: Row) -> None:
+        self._append(METRICS_FILE, _csv([[row[column] for column in COLUMNS]]))
+        known = {name: value for name, value in row.items() if value is not None}
+        step = known.pop("steps")
+        values = [Summary.Value(tag=name, simple_value=value) for name, value in known.items()]
+        self._append(EVENTS_FILE, _record(step=step, summary=Summary(value=values)))
+
+    def commit(self) -> dict[str, int]:
+        """Get the logs onto the disk, and return their lengths."""
+        for name in _FILES:
+            flush_to_disk(self._folder / name)
+        return {name: (self._folder / name).stat().st_size for name in _FILES}
+
+    def verify(self, lengths: Mapping[str, int]) -> None:
+        for name in _FILES:
+            file = self._folder / name
+            if file.is_symlink():
+                raise RefusedError(f"{file} is a link, and resuming would write through it.")
+            if name != EVENTS_FILE and (not file.exists() or file.stat().st_size < lengths[name]):
+                raise RefusedError(f"{file} is missing, or shorter than its checkpoint says.")
+
+    def cut_back(self, lengths: Mapping[str, int]) -> None:
+        for name in _FILES:
+            file = self._folder / name
+            # The events repeat metrics.csv, so a run does not depend on having them all.
+            whole = file.exists() and file.stat().st_size >= lengths[name]
+            file.touch()
+            os.truncate(file, lengths[name] if whole else 0)
+
+    def _append(self, name: str, content: bytes) -> None:
+        with (self._folder / name).open("ab") as file:
+            file.write(content)
+
+
+def _csv(rows: Iterable[Sequence[object]]) -> bytes:
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(rows)
+    return text.getvalue().encode()
+
+
+def _record(**fields: object) -> bytes:
+    """A framed TensorBoard event. The library's writers cannot append to a file."""
+    data = Event(wall_time=time.time(), **fields).SerializeToString()
+    parts = (struct.pack("<Q", len(data)), data)
+    return b"".join(part + struct.pack("<I", masked_crc32c(part)) for part in parts)

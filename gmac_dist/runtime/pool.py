@@ -1,0 +1,217 @@
+"""The pool of worker actors. It replaces lost workers, or moves their slots to the others."""
+
+from dataclasses import asdict
+from itertools import count
+from time import monotonic, sleep
+from typing import Any
+
+import ray
+from ray import ObjectRef
+from ray.exceptions import ActorUnschedulableError, RayError, RayTaskError
+
+from gmac_dist.config import Resources
+from gmac_dist.errors import TrainingError
+from gmac_dist.runtime.compression import PackedRollout
+from gmac_dist.runtime.member import Call, Member
+from gmac_dist.runtime.parcel import Parcel
+from gmac_dist.runtime.placement import Placement, Seat
+from gmac_dist.runtime.recruiter import Recruiter
+from gmac_dist.runtime.roster import Post, Roster
+from gmac_dist.runtime.worker_actor import WorkerActor, spawn
+from gmac_dist.training.messages import Chunk, Share, Weights
+from gmac_dist.training.pool import PoolLog
+
+_MOST_STRIKES = 4
+# A life shorter than this is a strike. A kill from outside says little about the environment.
+_SHORT_LIFE = {"killed": 2.0, "failed": 60.0}
+_START_GRACE = {"first": 60.0, "replacement": 12.0}  # Seconds that slots wait for their worker.
+_LONGEST_WITHOUT_WORKERS = 1800.0
+
+
+class RayPool:
+    """Without a `recruiter`, the workers are alike and their number is fixed."""
+
+    def __init__(
+        self,
+        parcel: Parcel,
+        slots: int,
+        generation: int,
+        placement: Placement,
+        resources: Resources,
+        recruiter: Recruiter | None,
+    ) -> None:
+        self._parcel = ray.put(parcel)
+        self._home, self._recruiter = placement.learner.node, recruiter
+        self._timeout = resources.worker_timeout
+        self._roster = Roster(slots, generation, balance=recruiter is not None)
+        self._members: dict[int, Member] = {}
+        self._numbers = count()
+        self._shared: tuple[Weights, ObjectRef] | None = None
+        self._log = PoolLog()
+        self._staffed_at = monotonic()
+        for seat in placement.workers:
+            self._start(next(self._numbers), seat, Post(seat.threads), self._timeout)
+        self._roster.review([member.post for member in self._members.values()], monotonic())
+
+    @property
+    def generation(self) -> int:
+        return self._roster.generation
+
+    @property
+    def settled(self) -> bool:
+        holders = [member for member in self._members.values() if member.post.slots]
+        return bool(holders) and all(member.ready for member in holders)
+
+    @property
+    def in_flight(self) -> int:
+        return sum(member.doing(Call.WORK) for member in self._members.values())
+
+    def idle(self) -> list[int]:
+        self._recruit()
+        crew = [member.post for member in self._members.values() if self._on_duty(member)]
+        if self._roster.review(crew, monotonic()):
+            shares = ", ".join(str(len(post.slots)) for post in crew)
+            self._log.notices.append(f"Slots now follow the workers' speeds: {shares}.")
+        for member in self._members.values():
+            if member.request is None and member.needs_assigning:
+                member.playing = (member.post.slots, member.post.generation)
+                member.send(Call.ASSIGN, member.actor.assign.remote(*member.playing))
+        return [n for n, m in self._members.items() if m.request is None and m.post.slots]
+
+    def collect(self, worker: int, weights: Weights) -> None:
+        member = self._members[worker]
+        member.send(Call.WORK, member.actor.collect.remote(self._share(weights)))
+
+    def differentiate(self, worker: int, weights: Weights, share: Share) -> None:
+        member = self._members.get(worker)
+        if member and member.first_result_at:  # A replacement does not hold the batch.
+            member.send(Call.WORK, member.actor.differentiate.remote(self._share(weights), share))
+
+    def receive(self, timeout: float) -> tuple[int, Any] | None:
+        self._replace_hung()
+        requests = sorted(
+            (m.request.sent_at, n, m.request) for n, m in self._members.items() if m.request
+        )
+        waiting = {request.ref: number for _, number, request in requests}
+        if not waiting:
+            sleep(min(timeout, 0.05))
+            return None
+        # Asking for all that are ready lets the oldest go first, so that no worker starves.
+        ready, _ = ray.wait(list(waiting), num_returns=len(waiting), timeout=0)
+        ready = ready or ray.wait(list(waiting), timeout=timeout)[0]
+        return self._finish(waiting[ready[0]], ready[0]) if ready else None
+
+    def describe(self) -> list[dict[str, Any]]:
+        return [
+            asdict(member.seat) | {"pid": member.pid, "slots": len(member.post.slots)}
+            for member in self._members.values()
+        ]
+
+    def take_log(self) -> PoolLog:
+        log, self._log = self._log, PoolLog()
+        return log
+
+    def close(self) -> None:
+        for member in self._members.values():
+            ray.kill(member.actor)
+
+    def _share(self, weights: Weights) -> ObjectRef:
+        """One object per set of weights, which Ray then copies once to each node that needs it."""
+        if self._shared is None or self._shared[0] is not weights:
+            self._shared = weights, ray.put(weights)
+        return self._shared[1]
+
+    def _start(self, number: int, seat: Seat, post: Post, timeout: float, strikes: int = 0) -> None:
+        member = self._members[number] = Member(
+            seat, post, spawn(WorkerActor, seat), timeout, strikes
+        )
+        compress = seat.node != self._home
+        member.send(Call.START, member.actor.start.remote(self._parcel, seat, compress))
+
+    def _on_duty(self, member: Member) -> bool:
+        if member.pid is not None or self._recruiter is None:
+            return True
+        grace = _START_GRACE["first" if self._shared is None else "replacement"]
+        return bool(member.post.slots) and member.silence < grace
+
+    def _recruit(self) -> None:
+        if self._recruiter is None:
+            return
+        taken = [member.seat for member in self._members.values()]
+        for seat in self._recruiter.new_seats(taken, self._log.notices.append):
+            self._start(number := next(self._numbers), seat, Post(seat.threads), self._timeout)
+            self._log.notices.append(f"Worker {number} joins at {seat.host}.")
+        if self._members:
+            self._staffed_at = monotonic()
+        elif monotonic() - self._staffed_at > _LONGEST_WITHOUT_WORKERS:
+            minutes = _LONGEST_WITHOUT_WORKERS / 60
+            raise TrainingError(f"No node has had room for a worker for {minutes:.0f} minutes.")
+
+    def _finish(self, number: int, ref: ObjectRef) -> tuple[int, Any] | None:
+        member = self._members[number]
+        try:
+            result = ray.get(ref)
+        except RayError as error:
+            self._explain_loss(number, error)
+            return None
+        started, worked = member.doing(Call.START), member.doing(Call.WORK)
+        member.request = None
+        if started:
+            member.pid = result
+        if not worked:
+            return None
+        member.note_result()
+        if isinstance(result, Chunk):
+            busy = sum(result.seconds.values()) - result.seconds["waiting"]
+            member.slowest = max(member.slowest, busy)
+            if member.ready and not result.notes.restarted:
+                member.post.timings.append(busy)
+            if isinstance(result.payload, PackedRollout):
+                result.payload = result.payload.unpack()
+        return number, result
+
+    def _replace_hung(self) -> None:
+        for number, member in list(self._members.items()):
+            request = member.request
+            if (
+                request
+                and member.overdue
+                and not ray.wait([request.ref], timeout=0, fetch_local=False)[0]
+            ):
+                # One that never answered may only be slow, so its replacement gets longer.
+                member.timeout *= 1 if member.first_result_at else 2
+                advice = "If the environment is only slow, raise --worker-timeout."
+                self._lose(number, f"hung, silent for {member.silence:.0f} s", advice, "failed")
+
+    def _explain_loss(self, number: int, error: RayError) -> None:
+        if isinstance(error, ActorUnschedulableError):
+            self._dismiss(number, "its node is gone")
+        elif not isinstance(error, RayTaskError):
+            self._lose(number, "died", str(error), "killed")
+        elif isinstance(error.cause, TrainingError):
+            raise error.cause from None
+        else:
+            self._lose(number, f"raised {error.cause!r:.200}", error.traceback_str, "failed")
+
+    def _lose(self, number: int, what: str, detail: str, kind: str) -> None:
+        member = self._members[number]
+        ray.kill(member.actor)
+        self._log.lost += 1
+        self._log.notices.append(f"Worker {number} at {member.seat.host} {what}. Replacing it.")
+        strikes = member.strikes + 1 if member.worked_for < _SHORT_LIFE[kind] else 0
+        if strikes < _MOST_STRIKES:
+            self._roster.restart(member.post)
+            self._start(number, member.seat, member.post, member.timeout, strikes)
+            return
+        others = (other for other in self._members.values() if other.seat.node != member.seat.node)
+        if self._recruiter is None or not any(o.worked_for and not o.strikes for o in others):
+            raise TrainingError(
+                f"Worker {number} failed {strikes} times in a row: it {what}.\n{detail}"
+            )
+        self._recruiter.shun(member.seat.node)
+        self._dismiss(number, f"it keeps failing where other nodes do not.\n{detail}")
+
+    def _dismiss(self, number: int, why: str) -> None:
+        member = self._members.pop(number)
+        then = "Its slots move to the others" if self._members else "Waiting for a node to join"
+        self._log.notices.append(f"{then}, as worker {number} at {member.seat.host} is out: {why}")

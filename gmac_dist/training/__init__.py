@@ -1,0 +1,1 @@
+"""Workers, the learner and what passes between them. Nothing here knows of Ray."""

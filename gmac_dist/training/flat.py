@@ -1,0 +1,40 @@
+"""A model's tensors as views of one array, so that they are sent and stepped as one."""
+
+from itertools import accumulate
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+_ALIGNMENT = 64  # Elements. Fast kernels want aligned operands.
+
+
+class FlatModel:
+    def __init__(self, model: nn.Module) -> None:
+        self._parameters = dict(model.named_parameters())
+        tensors = [*self._parameters.values(), *model.buffers()]
+        sizes = (-(-tensor.numel() // _ALIGNMENT) * _ALIGNMENT for tensor in tensors)
+        self._offsets = list(accumulate(sizes, initial=0))
+
+        self.values = tensors[0].new_zeros(self._offsets[-1])  # Parameters, then buffers.
+        self.parameters = self.values[: self._offsets[len(self._parameters)]]
+        self.gradient = torch.zeros_like(self.parameters)
+        for tensor, offset in zip(tensors, self._offsets, strict=False):
+            tensor.data = _view(self.values, tensor, offset).copy_(tensor.data)
+        for name, view in self.by_name(self.gradient).items():
+            self._parameters[name].grad = view
+
+    def by_name(self, flat: Tensor) -> dict[str, Tensor]:
+        """Views, shaped as the parameters, of an array that is laid out as `self.parameters`."""
+        named = zip(self._parameters.items(), self._offsets, strict=False)
+        return {name: _view(flat, parameter, offset) for (name, parameter), offset in named}
+
+    def load(self, values: np.ndarray) -> None:
+        if self.values.is_cpu:
+            np.copyto(self.values.numpy(), values)
+        else:
+            self.values.copy_(torch.tensor(values))
+
+
+def _view(flat: Tensor, like: Tensor, offset: int) -> Tensor:
+    return flat.as_strided(like.shape, like.stride(), offset)

@@ -1,0 +1,149 @@
+"""The learner: holds the shared actor-critic, and drives the workers by its schedule."""
+
+from collections.abc import Callable, Sequence
+from copy import deepcopy
+from dataclasses import asdict, dataclass, field
+from time import monotonic
+from typing import Any
+
+import numpy as np
+import torch
+
+from gmac_dist.errors import TrainingError
+from gmac_dist.machine import cpu_name, peak_memory_mb, usable_cores
+from gmac_dist.training.messages import Chunk, Episode, Job, Snapshot, Weights
+from gmac_dist.training.pool import Pool
+from gmac_dist.training.rules import UPDATE_METRICS, Batch, build_rule
+from gmac_dist.training.schedules import build_schedule
+from gmac_dist.training.state import TrainingState
+from gmac_dist.training.tally import Tally
+from gmac_dist.training.timing import Stopwatch, add_seconds
+
+METRICS = ("lr", "staleness", *UPDATE_METRICS)
+
+
+@dataclass
+class Progress:
+    """What one call of `Learner.advance` brought."""
+
+    tally: Tally = field(default_factory=Tally)
+    episodes: list[Episode] = field(default_factory=list)
+    updates: list[np.ndarray] = field(default_factory=list)  # The `METRICS` of each.
+    restarted_slots: int = 0
+    first_step_at: float | None = None
+    stopped_by: str | None = None
+    notices: list[str] = field(default_factory=list)
+    workers: list[dict[str, Any]] = field(default_factory=list)
+    peak_memory_mb: dict[str, float] = field(default_factory=dict)
+    hardware: dict[str, Any] = field(default_factory=dict)  # The learner's.
+
+
+class Learner:
+    def __init__(
+        self, job: Job, device: str, snapshot: Snapshot, open_pool: Callable[[int], Pool]
+    ) -> None:
+        """`open_pool` starts the workers, given the first generation of slot keys they may use."""
+        self._settings = job.settings
+        self._tally = Tally(**deepcopy(snapshot.state))
+        self._pool = open_pool(self._tally.generation)
+        self._state = TrainingState(job, device)
+        self._state.restore(snapshot)
+        self._rule = build_rule(self._state.replica, self._state.optimizer, self._pool)
+        self._schedule = build_schedule(self._pool, job.settings)
+        self._weights = self._current_weights()
+        self._watch = Stopwatch()
+        self._last_update_at: float | None = None
+        self._first_step_at: float | None = None
+        self._worker_memory_mb = 0.0
+        self._hardware = {
+            "cpu": cpu_name(),
+            "cores": usable_cores(),
+            "gpu": torch.cuda.get_device_name() if device == "cuda" else None,
+            "precision": str(self._state.replica.model.torso_dtype).removeprefix("torch."),
+        }
+
+    def advance(self, now: float, duration: float) -> Progress:
+        """Train for about `duration` seconds. `now` is the run's clock, which the driver keeps.
+
+        Collection stays in flight between calls.
+        """
+        progress, origin = Progress(), monotonic() - now
+        while not self._stopped_by() and (left := now + duration - (monotonic() - origin)) > 0:
+            polled_at = monotonic() - origin
+            harvest = self._schedule.poll(self._weights, left)
+            if self._first_step_at is None and (harvest.batch or self._pool.in_flight):
+                self._first_step_at = polled_at
+            self._watch.lap("waiting")
+            if harvest.dropped:
+                self._tally.dropped_steps += sum(chunk.steps for chunk in harvest.dropped)
+                self._record(harvest.dropped, monotonic() - origin, progress)
+            if harvest.batch:
+                progress.updates.append(self._update(harvest.batch))
+                self._record([chunk for _, chunk in harvest.batch], monotonic() - origin, progress)
+                self._watch.lap("learning")
+        return self._complete(progress)
+
+    def snapshot(self) -> Snapshot:
+        arrays = self._state.export()
+        if not all(np.isfinite(array).all() for array in arrays.values()):
+            raise self._diverged("the weights")
+        return Snapshot(arrays, asdict(self._tally))
+
+    def close(self) -> None:
+        self._pool.close()
+
+    def _update(self, batch: Batch) -> np.ndarray:
+        settings, tally, chunks = self._settings, self._tally, [chunk for _, chunk in batch]
+        decay = 1 - tally.steps / settings.steps if settings.lr_schedule == "linear" else 1
+        self._state.optimizer.lr.fill_(settings.lr * decay)
+        metrics = self._rule.update(batch, tally.updates)
+        for name, value in zip(UPDATE_METRICS, metrics, strict=True):
+            if name != "explained_variance" and not np.isfinite(value):
+                raise self._diverged(name)
+        self._state.statistics.absorb([chunk.notes for chunk in chunks])
+        staleness = [tally.updates - chunk.version for chunk in chunks]
+        tally.count_update(staleness)
+        self._weights = self._current_weights()
+        self._time_update(sum(chunk.steps for chunk in chunks))
+        return np.array([settings.lr * decay, sum(staleness) / len(staleness), *metrics])
+
+    def _time_update(self, steps: int) -> None:
+        """Everything up to the end of a session's first update is warm-up."""
+        now = monotonic()
+        if self._last_update_at is None:
+            self._watch = Stopwatch()
+        else:
+            self._tally.timed_steps += steps
+            self._tally.timed_seconds += now - self._last_update_at
+        self._last_update_at = now
+
+    def _record(self, chunks: Sequence[Chunk], seconds: float, progress: Progress) -> None:
+        progress.episodes += self._tally.count(chunks, seconds)
+        progress.restarted_slots += sum(len(c.slots) for c in chunks if c.notes.restarted)
+        self._worker_memory_mb = max(self._worker_memory_mb, *(c.peak_memory_mb for c in chunks))
+
+    def _complete(self, progress: Progress) -> Progress:
+        log, tally = self._pool.take_log(), self._tally
+        tally.workers_lost += log.lost
+        tally.generation = self._pool.generation
+        if self._last_update_at is not None:
+            add_seconds(tally.learner_seconds, self._watch.take())
+        progress.tally, progress.notices = deepcopy(tally), log.notices
+        progress.first_step_at, progress.stopped_by = self._first_step_at, self._stopped_by()
+        progress.workers, progress.hardware = self._pool.describe(), self._hardware
+        progress.peak_memory_mb = {"learner": peak_memory_mb(), "worker": self._worker_memory_mb}
+        return progress
+
+    def _stopped_by(self) -> str | None:
+        if self._tally.reached_target(self._settings):
+            return "target_score"
+        return "steps" if self._tally.steps >= self._settings.steps else None
+
+    def _current_weights(self) -> Weights:
+        return Weights(self._tally.updates, self._state.replica.flat.values.cpu().numpy())
+
+    def _diverged(self, what: str) -> TrainingError:
+        return TrainingError(
+            f"Training diverged at step {self._tally.steps:,}: {what} became NaN or infinite. "
+            "Try a lower --lr."
+        )

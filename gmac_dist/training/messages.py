@@ -1,0 +1,101 @@
+"""What passes between driver, learner and workers: plain data and NumPy arrays."""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gmac_dist.config import Settings
+from gmac_dist.envs.task import Task
+from gmac_dist.rl.moments import Moments
+from gmac_dist.training.rollout import Rollout
+
+
+class Job(NamedTuple):
+    settings: Settings
+    task: Task
+    precision: str
+
+
+class Weights(NamedTuple):
+    version: int  # Updates so far.
+    values: np.ndarray
+
+
+class Gradient(NamedTuple):
+    """Of the mean loss over `samples` samples, with the means of the loss's metrics."""
+
+    values: np.ndarray
+    samples: int
+    metrics: np.ndarray
+
+
+class HeldBatch(NamedTuple):
+    """Stands for a batch that the worker keeps, to be asked for gradients of parts of it."""
+
+    advantages: np.ndarray  # [T, B]
+
+
+class Share(NamedTuple):
+    """A worker's part of a minibatch."""
+
+    rows: np.ndarray
+    advantages: np.ndarray
+
+
+Payload = Rollout | Gradient | HeldBatch
+
+
+class Ending(NamedTuple):
+    """A game that ended within a chunk."""
+
+    step: int
+    slot: int
+    score: float
+    length: int
+
+
+@dataclass
+class Notes:
+    """What a worker saw while it collected, whatever it then sends."""
+
+    endings: list[Ending]
+    observations: Moments
+    returns: Moments
+    restarted: bool  # These are the slots' first steps since they were started.
+    explained_variance: float | None = None
+
+
+@dataclass
+class Chunk:
+    """One worker's slots for one rollout."""
+
+    version: int
+    slots: range
+    steps: int
+    payload: Any  # A `Payload`, of the kind that the update rule asked for.
+    notes: Notes
+    seconds: dict[str, float] = field(default_factory=dict)  # By phase.
+    peak_memory_mb: float = 0.0
+
+
+class Episode(NamedTuple):
+    steps: int
+    seconds: float
+    slot: int
+    score: float
+    length: int
+
+
+class Snapshot(NamedTuple):
+    """Everything that the learner needs to carry on."""
+
+    arrays: dict[str, np.ndarray]
+    state: dict[str, Any]  # Fits in JSON.
+
+    def section(self, prefix: str) -> dict[str, np.ndarray]:
+        return {
+            name.removeprefix(f"{prefix}/"): array
+            for name, array in self.arrays.items()
+            if name.startswith(f"{prefix}/")
+        }

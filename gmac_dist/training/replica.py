@@ -1,0 +1,81 @@
+"""A copy of the model on a device, with the path from rollouts to a gradient."""
+
+import torch
+from torch import Tensor
+
+from gmac_dist.agent.critics.base import Experience
+from gmac_dist.agent.loss import Samples, actor_critic_loss
+from gmac_dist.agent.model import ActorCritic
+from gmac_dist.rl.returns import Transitions, explained_variance, gae
+from gmac_dist.training.flat import FlatModel
+from gmac_dist.training.graphs import graphed
+from gmac_dist.training.messages import Job
+from gmac_dist.training.rollout import Rollout, join, stack_frames
+
+_FORWARD_ROWS = {"cpu": 256, "cuda": 4096}  # Bounds the memory of a pass over a whole batch.
+
+
+class Replica:
+    """The learner and every gradient worker hold one, so all run the same maths."""
+
+    def __init__(self, job: Job, device: str) -> None:
+        self.settings = job.settings
+        self.model = ActorCritic.seeded(job.task.spaces, job.settings).place(device, job.precision)
+        self.flat = FlatModel(self.model)
+        self.device = self.model.device
+        self._estimate = graphed(self._advantages_and_targets, self.device)
+
+    @torch.no_grad()
+    def prepare(self, rollouts: list[Rollout], *, stale: bool) -> tuple[Samples, Tensor]:
+        """Samples in time-major order, and the critic's explained variance on them.
+
+        Unless the rollouts are `stale`, the predictions made while acting serve again.
+        """
+        steps = join(rollouts, self.device)
+        stacks = stack_frames(steps.frames, steps.ages)
+        observations = stacks[:-1].flatten(0, 1)
+        predictions = steps.predictions
+        if stale:
+            predictions = self._predict(observations).view_as(predictions)
+        next_predictions = torch.cat([predictions[1:], self._predict(stacks[-1]).unsqueeze(0)])
+        if steps.final_frames.numel():
+            depth, cut = len(steps.final_frames), steps.truncated.T
+            ages = (steps.ages[:-1].T[cut] + 1).clamp(max=depth - 1)
+            finals = stack_frames(steps.final_frames, ages.unsqueeze(0)).squeeze(0)
+            next_predictions.transpose(0, 1)[cut] = self._predict(finals)
+
+        flags = steps.terminated, steps.truncated
+        *estimates, fit = self._estimate(
+            steps.rewards, *flags, predictions, next_predictions, steps.keys
+        )
+        per_step = (steps.actions, steps.log_probs, *estimates)
+        return Samples(observations, *(field.flatten(0, 1) for field in per_step)), fit
+
+    def backward(self, samples: Samples) -> Tensor:
+        """Leave the mean loss's gradient in `flat.gradient`, and return the loss's metrics."""
+        self.flat.gradient.zero_()
+        loss, metrics = actor_critic_loss(self.model, samples, self.settings)
+        loss.backward()
+        return metrics
+
+    def _predict(self, observations: Tensor) -> Tensor:
+        parts = observations.split(_FORWARD_ROWS[self.device.type])
+        return self.model.critic(torch.cat([self.model(part) for part in parts]))
+
+    def _advantages_and_targets(
+        self,
+        rewards: Tensor,
+        terminated: Tensor,
+        truncated: Tensor,
+        predictions: Tensor,
+        next_predictions: Tensor,
+        keys: Tensor,
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        critic, gamma, lam = self.model.critic, self.settings.gamma, self.settings.lam
+        rewards = rewards * self.model.scaling.reward_gain
+        transitions = Transitions.from_flags(rewards, terminated, truncated, gamma, lam)
+        values = critic.distribution(predictions).mean
+        advantages = gae(transitions, values, critic.distribution(next_predictions).mean)
+        returns = values + advantages
+        experience = Experience(transitions, predictions, next_predictions, returns, keys)
+        return advantages, critic.targets(experience), explained_variance(advantages, returns)

@@ -1,0 +1,142 @@
+"""Plays the policy in a worker's environment copies."""
+
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gmac_dist.agent.model import ActorCritic, to_array, torch_threads
+from gmac_dist.envs.task import BatchedEnv
+from gmac_dist.rl.moments import Moments
+from gmac_dist.rl.noise import Purpose, derive, reset_seeds, uniform
+from gmac_dist.training.graphs import graphed
+from gmac_dist.training.messages import Ending, Job, Notes
+from gmac_dist.training.rollout import Rollout, stack_frames
+from gmac_dist.training.tape import Tape
+from gmac_dist.training.timing import Stopwatch
+
+_IMAGE_MOMENTS_EVERY = 64  # Steps. Measuring every image would cost as much as acting on it.
+
+
+class _Group(NamedTuple):
+    envs: BatchedEnv
+    columns: slice
+
+
+class Sampler:
+    def __init__(
+        self, job: Job, model: ActorCritic, slots: range, keys: Tensor, threads: int
+    ) -> None:
+        self._settings, self._model, self._slots, self._keys = job.settings, model, slots, keys
+        self._act = graphed(self._choose_actions, model.device)
+        self._steps_taken = 0
+        self._scores, self._lengths = np.zeros(len(slots)), np.zeros(len(slots), int)
+        self._returns = np.zeros(len(slots))
+
+        # With a core or a GPU to spare, one group is emulated while the other is in the network.
+        overlap = job.task.threaded and (threads > 1 or model.device.type == "cuda")
+        # Torch's idle threads spin, so it gets only its share of the cores that the emulator uses.
+        self._torch_threads = max(1, threads // 3) if overlap else threads
+        cuts = sorted({0, len(slots) // 2 if overlap else 0, len(slots)})
+        self._groups = [
+            _Group(job.task.build(stop - start, threads, job.settings), slice(start, stop))
+            for start, stop in pairwise(cuts)
+        ]
+        seeds = reset_seeds(keys)
+        first = np.concatenate([envs.reset(seeds[columns]) for envs, columns in self._groups])
+        self._window = np.repeat(first[None], job.task.stack, axis=0)
+        self._ages = np.zeros(len(slots), np.uint8)
+
+    @torch.no_grad()
+    def sample(self, watch: Stopwatch) -> tuple[Rollout, Notes]:
+        length = self._settings.rollout
+        keys = derive(self._keys, Purpose.STEP, length, self._steps_taken).T.contiguous()
+        tape = Tape(length, self._window, self._ages)
+        features, actions = self._play(tape, keys, watch)
+        self._window, self._ages = tape.frames[length:].copy(), tape.ages[length].copy()
+
+        log_probs, _ = self._model.actor.assess(features, actions)
+        rewards = np.sign(tape.rewards) if self._settings.clip_rewards else tape.rewards
+        rollout = Rollout(
+            tape.frames,
+            tape.ages,
+            to_array(actions),
+            to_array(log_probs),
+            to_array(self._model.critic(features)),
+            rewards.astype(np.float32),
+            tape.terminated,
+            tape.truncated,
+            keys.numpy(),
+            tape.final_frames(),
+        )
+        notes = Notes(
+            self._keep_score(tape),
+            self._observation_moments(tape),
+            self._return_moments(rewards, tape.terminated | tape.truncated),
+            restarted=self._steps_taken == 0,
+        )
+        self._steps_taken += length
+        watch.lap("inference")
+        return rollout, notes
+
+    def close(self) -> None:
+        for group in self._groups:
+            group.envs.close()
+
+    def _play(self, tape: Tape, keys: Tensor, watch: Stopwatch) -> tuple[Tensor, Tensor]:
+        """Fill the tape. Returns the features [T, B, F] and the actions [T, B, ...]."""
+        noise = uniform(keys, Purpose.ACTION, self._model.actor.noise_size)
+        features, actions = [], []
+        # Autocast keeps its bfloat16 copies of the weights until its outermost block ends.
+        with torch.autocast("cpu", enabled=False), torch_threads(self._torch_threads):
+            for t in range(len(keys) + 1):
+                for envs, columns in self._groups:
+                    if t > 0:
+                        tape.record(t - 1, columns, envs.receive())
+                        watch.lap("emulation")
+                    if t < len(keys):
+                        seen, chosen = self._act(*tape.window(t, columns), noise[t, columns])
+                        envs.send(chosen.cpu().numpy())
+                        features.append(seen)
+                        actions.append(chosen)
+                        watch.lap("inference")
+        shape = keys.shape
+        return torch.cat(features).unflatten(0, shape), torch.cat(actions).unflatten(0, shape)
+
+    def _choose_actions(self, frames: Tensor, ages: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
+        features = self._model(stack_frames(frames, ages)[0])
+        return features, self._model.actor.sample(features, noise)
+
+    def _keep_score(self, tape: Tape) -> list[Ending]:
+        endings = []
+        for t, (rewards, reset) in enumerate(zip(tape.rewards, tape.reset, strict=True)):
+            self._scores += rewards
+            self._lengths += 1
+            for column in reset.nonzero()[0]:
+                score, length = float(self._scores[column]), int(self._lengths[column])
+                endings.append(Ending(t, self._slots[column], score, length))
+                self._scores[column] = self._lengths[column] = 0
+        return endings
+
+    def _observation_moments(self, tape: Tape) -> Moments:
+        if not self._settings.normalize_observations:
+            return Moments.empty()
+        if not self._model.scaling.images:
+            return Moments.of(np.concatenate(tape.frames[:-1]))
+        # The last step of the first rollout is one of these, so that scaling starts at once.
+        length = len(tape.rewards)
+        first = (length - 1 - self._steps_taken) % _IMAGE_MOMENTS_EVERY
+        times = range(first, length, _IMAGE_MOMENTS_EVERY)
+        stacks = [stack_frames(*tape.window(t, slice(None)))[0] for t in times]
+        return Moments.of(torch.cat(stacks).numpy()) if stacks else Moments.empty()
+
+    def _return_moments(self, rewards: np.ndarray, ended: np.ndarray) -> Moments:
+        if not self._settings.normalize_rewards:
+            return Moments.empty()
+        returns = np.empty_like(rewards)
+        for t in range(len(rewards)):
+            returns[t] = self._settings.gamma * self._returns + rewards[t]
+            self._returns = np.where(ended[t], 0, returns[t])
+        return Moments.of(returns.ravel())

@@ -1,0 +1,75 @@
+"""A run's counters and recent scores."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from statistics import fmean
+
+from gmac_dist.config import Settings
+from gmac_dist.training.messages import Chunk, Episode
+from gmac_dist.training.timing import add_seconds
+
+SCORE_WINDOW = 100
+TARGET_WINDOW = 20
+
+
+@dataclass
+class Tally:
+    """Every field fits in JSON, and is stored in checkpoints under its name."""
+
+    steps: int = 0
+    dropped_steps: int = 0
+    updates: int = 0
+    episodes: int = 0
+    workers_lost: int = 0
+    generation: int = 0
+    staleness_counts: list[int] = field(default_factory=list)  # Chunks trained on, by age.
+    recent_scores: list[float] = field(default_factory=list)
+    unscored_slots: list[int] = field(default_factory=list)  # No game ended since their restart.
+    timed_steps: int = 0  # Trained on after warm-up, in `timed_seconds`.
+    timed_seconds: float = 0.0
+    learner_seconds: dict[str, float] = field(default_factory=dict)  # By phase.
+    worker_seconds: dict[str, float] = field(default_factory=dict)  # By phase, over all workers.
+
+    def count(self, chunks: Sequence[Chunk], seconds: float) -> list[Episode]:
+        """Add chunks, whether trained on or dropped, and return the episodes that they ended."""
+        copies = sum(len(chunk.slots) for chunk in chunks)
+        endings = sorted(ending for chunk in chunks for ending in chunk.notes.endings)
+        episodes = [Episode(self.steps + (e.step + 1) * copies, seconds, *e[1:]) for e in endings]
+        restarted = [slot for chunk in chunks if chunk.notes.restarted for slot in chunk.slots]
+        if restarted or self.unscored_slots:
+            waiting = {*self.unscored_slots, *restarted} - {ending.slot for ending in endings}
+            self.unscored_slots = sorted(waiting)
+        self.steps += sum(chunk.steps for chunk in chunks)
+        self.episodes += len(episodes)
+        self.recent_scores = [*self.recent_scores, *(e.score for e in episodes)][-SCORE_WINDOW:]
+        for chunk in chunks:
+            add_seconds(self.worker_seconds, chunk.seconds)
+        return episodes
+
+    def count_update(self, staleness: Sequence[int]) -> None:
+        self.updates += 1
+        self.staleness_counts += [0] * (max(staleness) + 1 - len(self.staleness_counts))
+        for age in staleness:
+            self.staleness_counts[age] += 1
+
+    def score(self, window: int = SCORE_WINDOW) -> float | None:
+        return fmean(self.recent_scores[-window:]) if self.recent_scores else None
+
+    @property
+    def steps_per_second(self) -> float | None:
+        return self.timed_steps / self.timed_seconds if self.timed_steps else None
+
+    @property
+    def staleness_mean(self) -> float:
+        total = sum(age * count for age, count in enumerate(self.staleness_counts))
+        return total / max(1, sum(self.staleness_counts))
+
+    @property
+    def staleness_max(self) -> int:
+        return max(0, len(self.staleness_counts) - 1)
+
+    def reached_target(self, settings: Settings) -> bool:
+        # After a restart short games finish first, so the mean is biased until all have finished.
+        if settings.target_score is None or self.unscored_slots or self.episodes < TARGET_WINDOW:
+            return False
+        return fmean(self.recent_scores[-TARGET_WINDOW:]) >= settings.target_score

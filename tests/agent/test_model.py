@@ -1,0 +1,78 @@
+import numpy as np
+import pytest
+import torch
+from torch.distributions import Categorical, Normal
+
+from gmac_dist.agent.actions import CategoricalHead, GaussianHead
+from gmac_dist.agent.critics import CRITICS
+from gmac_dist.agent.model import ActorCritic
+from gmac_dist.config import Settings
+from gmac_dist.rl.noise import Purpose, uniform
+from gmac_dist.rl.objectives import clipped_loss
+from tests.support import make_job
+
+
+@pytest.mark.parametrize(("critic", "count"), [("scalar", 462_469), ("gmac", 466_067)])
+def test_the_papers_parameter_counts(critic, count):
+    job = make_job("Breakout", preset="paper", critic=critic)
+    model = ActorCritic.seeded(job.task.spaces, job.settings)
+    assert sum(parameter.numel() for parameter in model.parameters()) == count
+
+
+def test_bfloat16_stays_close_to_float32():
+    job = make_job("Pong", network="nature")
+    images = torch.randint(256, (4, 84, 84, 4), generator=torch.Generator().manual_seed(0)).byte()
+    exact, fast = (
+        ActorCritic.seeded(job.task.spaces, job.settings).place("cpu", precision)(images)
+        for precision in ("float32", "bfloat16")
+    )
+    assert 0 < (fast - exact).norm() < 0.02 * exact.norm()
+
+
+@torch.no_grad()
+def test_categorical_samples_follow_their_probabilities():
+    torch.manual_seed(0)
+    head, features = CategoricalHead(3, 4), (10 * torch.randn(3)).expand(40_000, 3)
+    reference = Categorical(logits=head.linear(features))
+    actions = head.sample(features, uniform(torch.arange(40_000), Purpose.ACTION, 4))
+    np.testing.assert_allclose(actions.bincount() / 40_000, reference.probs[0], atol=0.01)
+    expected = reference.log_prob(actions), reference.entropy()
+    torch.testing.assert_close(head.assess(features, actions), expected)
+
+
+@torch.no_grad()
+def test_gaussian_samples_follow_their_density():
+    torch.manual_seed(0)
+    head, features = GaussianHead(3, 2), (10 * torch.randn(3)).expand(40_000, 3)
+    mean, spread = head.linear(features).chunk(2, -1)
+    reference = Normal(mean, (spread.exp().log1p() + 0.0025).sqrt())
+    actions = head.sample(features, uniform(torch.arange(40_000), Purpose.ACTION, 2))
+    np.testing.assert_allclose(actions.mean(0), mean[0], atol=0.02)
+    np.testing.assert_allclose(actions.std(0), reference.stddev[0], rtol=0.02)
+    expected = reference.log_prob(actions).sum(-1), reference.entropy().sum(-1)
+    torch.testing.assert_close(head.assess(features, actions), expected)
+
+
+def test_clipping_stops_only_steps_that_would_gain():
+    ratios = torch.tensor([1.5, 1.5, 0.5, 0.5, 1.1], requires_grad=True)
+    clipped_loss(ratios, torch.tensor([1.0, -1, 1, -1, 1]), clip=0.2).sum().backward()
+    assert ratios.grad.tolist() == [0, 1, -1, 0, -1]
+
+
+def test_value_clipping_takes_the_worse_error():
+    critic = CRITICS["scalar"](1, Settings(env="any", value_clip=0.5))
+    losses = critic.loss(torch.tensor([[2.0], [-1.0]]), torch.tensor([[2.0, 0.0], [2.0, 0.0]]))
+    assert losses.tolist() == [1.5**2 / 2, 3**2 / 2]
+
+
+@pytest.mark.parametrize("target", [0.0, 1e6])
+@pytest.mark.parametrize("output", [0.0, 100.0, -100.0])
+def test_a_collapsed_mixture_has_finite_loss_and_gradients(target, output):
+    critic = CRITICS["gmac"](1, Settings(env="any"))
+    predictions = torch.zeros(1, 15)
+    predictions[0, 0], predictions[0, 10:] = output, output
+    point_mass = torch.tensor([[target], [0.0]]).expand(1, 2, 32)
+    loss = critic.loss(predictions.requires_grad_(), point_mass).sum()
+    loss.backward()
+    assert loss.isfinite()
+    assert predictions.grad.isfinite().all()

@@ -1,0 +1,62 @@
+import sys
+
+import pytest
+from gymnasium.spaces import Dict, Discrete
+
+from gmac_dist import RefusedError
+from gmac_dist.envs.lookup import find_task, name_of
+from tests import toys
+
+
+@pytest.mark.parametrize(
+    ("name", "game", "sticky"),
+    [
+        ("pong", "pong", 0),
+        ("BeamRider", "beam_rider", 0),
+        ("beam_rider", "beam_rider", 0),
+        ("ALE/Pong-v5", "pong", 0.25),
+        ("ale_py:ALE/Pong-v5", "pong", 0.25),
+        ("PongNoFrameskip-v4", "pong", 0),
+        ("MsPacmanNoFrameskip-v0", "ms_pacman", 0.25),
+    ],
+)
+def test_atari_names_keep_their_protocol(name, game, sticky):
+    task = find_task(name)
+    assert (task.game, task.sticky_actions) == (game, sticky)
+
+
+@pytest.mark.parametrize(
+    ("env", "message"),
+    [
+        ("Pnog", "Did you mean Pong?"),
+        ("CartPole-v9", "Did you mean CartPole-v"),
+        ("Pong-v4", "random number of frames"),
+        ("no_such_module:Thing-v0", "Cannot import no_such_module"),
+        ("pip.__main__:Thing-v0", "not the name of a module"),
+        (lambda: 3, "gave a int"),
+        (toys.Toy(), "function that builds"),
+        (lambda: toys.Strict(Dict(a=Discrete(2)), Discrete(2)), "FlattenObservation"),
+    ],
+)
+def test_unusable_environments_are_refused(env, message):
+    with pytest.raises(RefusedError) as refusal:
+        find_task(env)
+    assert message in str(refusal.value)
+
+
+def test_a_stored_factory_needs_consent_and_a_stored_id_does_not():
+    assert name_of(toys.make_toy) == "tests.toys:make_toy"
+    assert find_task("tests.toys:Toy-v0", trusted=False).spaces.action == Discrete(2)
+    with pytest.raises(RefusedError, match="consent"):
+        find_task("tests.toys:make_toy", trusted=False)
+    with pytest.raises(RefusedError, match="pass it again"):
+        find_task(name_of(lambda: toys.Toy()))
+
+
+@pytest.mark.parametrize(("folder", "name"), [(".", "run.planted"), ("run", "planted")])
+def test_nothing_is_imported_from_a_run_folder(stored_run, monkeypatch, folder, name):
+    (stored_run / "planted.py").write_text("raise SystemExit('their code ran')")
+    monkeypatch.chdir(stored_run.parent / folder)
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+    with pytest.raises(RefusedError, match="inside the run folder"):
+        find_task(f"{name}:CartPole-v1", trusted=False)

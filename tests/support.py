@@ -1,0 +1,107 @@
+"""Ways to run the product that the tests share."""
+
+import subprocess
+import sys
+import time
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import pandas as pd
+import psutil
+
+from gmac_dist.config import Request
+from gmac_dist.driver.jobs import job_for
+from gmac_dist.envs.lookup import find_task, name_of
+from gmac_dist.runs.checkpoints import read_checkpoint
+from gmac_dist.training.learner import Learner
+from gmac_dist.training.messages import Weights
+from gmac_dist.training.pool import LocalPool
+from gmac_dist.training.state import TrainingState, initial_snapshot
+from gmac_dist.training.worker import Worker
+
+ROOT = Path(__file__).parent.parent
+GMAC = str(Path(sys.executable).with_name("gmac"))
+
+
+def make_job(env, **settings):
+    request = Request.parse({"env": name_of(env), "precision": "float32"} | settings)
+    return job_for(request, find_task(env), "cpu")
+
+
+def first_weights(job):
+    return Weights(0, TrainingState(job, "cpu").replica.flat.values.numpy())
+
+
+def make_worker(job, slots=None, device="cpu", threads=1):
+    worker = Worker(job, device, threads)
+    worker.assign(slots or range(job.settings.envs), 0)
+    return worker
+
+
+def make_learner(job, workers=1, device="cpu"):
+    def open_pool(generation):
+        return LocalPool(job, device, 1, generation, workers)
+
+    return Learner(job, device, initial_snapshot(job), open_pool)
+
+
+def gmac(*arguments, **options):
+    """Run the installed command to its end."""
+    command = [GMAC, *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, timeout=240, **options)
+
+
+@contextmanager
+def running(*arguments, log, **options):
+    """The installed command in the background, in a process group of its own."""
+    with Path(log).open("w") as output:
+        command = [GMAC, *map(str, arguments)]
+        process = psutil.Popen(
+            command, stdout=output, stderr=output, start_new_session=True, **options
+        )
+    try:
+        yield process
+    finally:
+        with suppress(psutil.NoSuchProcess):
+            for member in (*process.children(recursive=True), process):
+                member.kill()
+        process.wait()
+
+
+def wait_until(condition, seconds=90):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.05)
+    return result
+
+
+def alive(process):
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def logged_steps(run):
+    """The step count in the last whole row of metrics.csv, while a run is going on."""
+    file = run / "metrics.csv"
+    rows = file.read_text().split("\n")[1:-1] if file.exists() else []
+    return int(rows[-1].split(",")[0]) if rows else 0
+
+
+def saved(run):
+    return read_checkpoint(run / "checkpoints").snapshot
+
+
+def assert_consistent(run):
+    """The logs and the checkpoint tell one story, and no step is in it twice."""
+    metrics, episodes = pd.read_csv(run / "metrics.csv"), pd.read_csv(run / "episodes.csv")
+    state = saved(run).state
+    assert (metrics["steps"].diff().dropna() > 0).all()
+    assert metrics["seconds"].is_monotonic_increasing
+    assert episodes["steps"].is_monotonic_increasing
+    assert not episodes.duplicated(["steps", "slot"]).any()
+    assert metrics["steps"].iloc[-1] == state["steps"] >= episodes["length"].sum()
+    assert metrics["updates"].iloc[-1] == state["updates"]
+    assert metrics["episodes"].iloc[-1] == state["episodes"] == len(episodes)

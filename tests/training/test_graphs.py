@@ -1,0 +1,75 @@
+import numpy as np
+import pytest
+import torch
+
+from gmac_dist.agent.loss import Samples
+from gmac_dist.training import graphs
+from gmac_dist.training.rules import TrainOnRollouts
+from gmac_dist.training.sampler import Sampler
+from gmac_dist.training.state import TrainingState
+from tests.support import first_weights, make_job, make_learner, make_worker
+
+cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+
+
+@pytest.mark.parametrize("critic", ["gmac", "scalar"])
+@pytest.mark.parametrize("env", ["Pong", "Pendulum-v1"])
+def test_the_captured_steps_never_read_values_on_the_host(env, critic):
+    """Meta tensors have no values, so whatever would break a capture raises here, without a GPU."""
+    job = make_job(
+        env, critic=critic, envs=2, rollout=4, optimizer="rmsprop"
+    )  # Adam has no meta form.
+    rollout = make_worker(job).collect(first_weights(job)).payload
+    state = TrainingState(job, "cpu")
+    samples, _ = state.replica.prepare([rollout], stale=False)
+    for part in (state.replica.flat, state.optimizer):
+        vars(part).update({k: v.to("meta") for k, v in vars(part).items() if torch.is_tensor(v)})
+    model = state.replica.model.to("meta")
+    steps = type(rollout)(*(torch.tensor(field, device="meta") for field in rollout))
+
+    sampler = Sampler(job, model, range(2), torch.arange(2), threads=1)
+    noise = torch.empty(2, model.actor.noise_size, device="meta")
+    _, actions = sampler._choose_actions(steps.frames[: job.task.stack], steps.ages[:1], noise)
+    flags, predictions = (steps.terminated, steps.truncated), [steps.predictions] * 2
+    estimates = state.replica._advantages_and_targets(
+        steps.rewards, *flags, *predictions, steps.keys
+    )
+    rule = TrainOnRollouts(state.replica, state.optimizer, pool=None)
+    (metrics,) = rule._descend(*Samples(*(field.to("meta") for field in samples)))
+    assert all(result.is_meta for result in (actions, *estimates, metrics))
+
+
+@cuda
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+@pytest.mark.parametrize("send", ["rollouts", "gradients"])
+def test_replayed_updates_equal_eager_ones(monkeypatch, send, precision):
+    monkeypatch.setattr(torch.backends.cudnn, "deterministic", True)
+    job = make_job(
+        "Breakout", send=send, precision=precision, envs=4, rollout=16, minibatch=24, steps=640
+    )
+
+    def weights_after_training():
+        learner, litter = make_learner(job, device="cuda"), []
+        while not learner.advance(0, 1e-3).stopped_by:
+            # Memory that a graph wrongly let go of would be overwritten by these.
+            litter = [
+                *litter[-8:],
+                *(torch.full((2**n,), torch.nan, device="cuda") for n in range(24)),
+            ]
+        return learner.snapshot().arrays
+
+    replayed = weights_after_training()
+    monkeypatch.setattr(graphs, "_EAGER_CALLS", 10**9)
+    for name, array in weights_after_training().items():
+        np.testing.assert_allclose(replayed[name], array, atol=1e-5, err_msg=name)
+
+
+@cuda
+def test_the_gpu_makes_the_same_first_update_as_the_cpu():
+    job = make_job("CartPole-v1", envs=4, rollout=32, steps=1)
+    learners = [make_learner(job, device=device) for device in ("cpu", "cuda")]
+    for learner in learners:
+        learner.advance(0, 60)
+    on_cpu, on_gpu = (learner.snapshot().section("model") for learner in learners)
+    for name, array in on_cpu.items():
+        np.testing.assert_allclose(on_gpu[name], array, atol=1e-4, err_msg=name)

@@ -1,0 +1,131 @@
+from functools import partial
+
+import numpy as np
+import pytest
+import torch
+
+from gmac_dist import TrainingError
+from gmac_dist.config import Settings
+from gmac_dist.training.messages import Chunk, Ending, Notes
+from gmac_dist.training.rules import minibatches
+from gmac_dist.training.state import TrainingState
+from gmac_dist.training.tally import Tally
+from tests.support import make_job, make_learner
+from tests.toys import Toy
+
+
+def train(env="CartPole-v1", workers=1, **settings):
+    learner = make_learner(make_job(env, **settings), workers)
+    return learner.advance(0, 200).tally, learner.snapshot()
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_every_epoch_takes_every_sample_once(seed):
+    length, copies, size = np.random.default_rng(seed).integers(1, 20, 3).tolist()
+    parts = list(minibatches(length, copies, Settings(env="any", minibatch=size, epochs=3), 0))
+    assert max(map(len, parts)) <= size
+    for epoch in np.concatenate(parts).reshape(3, -1):
+        assert sorted(epoch) == list(range(length * copies))
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"minibatch": 16},
+        {"minibatch": 1, "epochs": 1},
+        {"minibatch": 2, "send": "gradients", "epochs": 1},
+        {"minibatch": 999, "schedule": "pipelined", "components": 1, "particles": 1},
+        {"minibatch": 11, "schedule": "async", "batch": 50},
+        {"algo": "a3c", "batch": 50},
+        {"algo": "a2c", "schedule": "pipelined", "send": "gradients", "preset": "paper"},
+    ],
+    ids=str,
+)
+def test_sizes_that_do_not_divide(settings):
+    tally, snapshot = train(workers=3, envs=5, rollout=7, steps=300, **settings)
+    assert 300 <= tally.steps < 370
+    assert tally.dropped_steps == 0
+    assert all(np.isfinite(array).all() for array in snapshot.arrays.values())
+
+
+@pytest.mark.parametrize(
+    ("settings", "counts"),
+    [
+        ({"algo": "a2c"}, [30]),
+        ({"algo": "a2c", "schedule": "pipelined"}, [3, 27]),
+        ({"algo": "a3c"}, [1, 1, 28]),
+    ],
+)
+def test_staleness_of_each_schedule(settings, counts):
+    tally, _ = train(workers=3, envs=3, rollout=4, steps=120, **settings)
+    assert tally.staleness_counts == counts
+
+
+def test_chunks_over_the_cap_are_dropped_and_still_counted():
+    tally, _ = train(workers=3, algo="a3c", envs=3, rollout=4, steps=120, max_staleness=1)
+    assert tally.staleness_max == 1
+    assert tally.dropped_steps > 0
+    assert tally.steps == 120 == 4 * tally.updates + tally.dropped_steps
+
+
+@pytest.mark.parametrize("algo", ["ppo", "a2c"])
+@pytest.mark.parametrize("critic", ["gmac", "scalar"])
+def test_payload_and_worker_count_do_not_change_the_experiment(algo, critic):
+    common = {"algo": algo, "critic": critic, "envs": 5, "rollout": 32, "steps": 480}
+    common |= {"minibatch": 50} if algo == "ppo" else {}
+    reference_tally, reference = train(**common)
+    for send in ("rollouts", "gradients"):
+        tally, snapshot = train(workers=3, send=send, **common)
+        assert tally.recent_scores == reference_tally.recent_scores
+        for name, array in reference.section("model").items():
+            np.testing.assert_allclose(snapshot.section("model")[name], array, atol=1e-5)
+
+
+def test_the_flat_optimiser_is_torchs_adam_after_clipping():
+    job = make_job("Pong", lr=0.01)
+    ours, theirs = TrainingState(job, "cpu"), TrainingState(job, "cpu").replica
+    reference = torch.optim.Adam(theirs.model.parameters(), lr=0.01, eps=1e-5)
+    generator = torch.Generator().manual_seed(0)
+    for scale in (1.0, 1e-5, 1.0):
+        for parameter in theirs.model.parameters():
+            parameter.grad.normal_(0, scale, generator=generator)
+        ours.replica.flat.gradient.copy_(theirs.flat.gradient)
+        norm = torch.nn.utils.clip_grad_norm_(theirs.model.parameters(), 0.5)
+        reference.step()
+        torch.testing.assert_close(ours.optimizer.step(), norm, rtol=1e-3, atol=0)
+    torch.testing.assert_close(ours.replica.model.state_dict(), theirs.model.state_dict())
+
+
+def test_rmsprop_starts_at_one_with_epsilon_inside_the_root():
+    job = make_job(Toy, optimizer="rmsprop", optimizer_eps=0.1, lr=0.5, max_grad_norm=1e9)
+    state = TrainingState(job, "cpu")
+    before = state.replica.flat.parameters.clone()
+    state.replica.flat.gradient.fill_(2)
+    state.optimizer.step()
+    step = 0.5 * 2 / (0.99 + 0.01 * 4 + 0.1) ** 0.5
+    torch.testing.assert_close(state.replica.flat.parameters, before - step)
+
+
+@pytest.mark.parametrize("normalize", [True, False])
+def test_a_constant_return_of_a_million_trains(normalize):
+    env = partial(Toy, length=1, reward=1e6)
+    tally, _ = train(env, envs=4, rollout=8, steps=320, normalize_rewards=normalize)
+    assert tally.score() == 1e6
+
+
+def test_divergence_is_reported():
+    with pytest.raises(TrainingError, match="diverged"):
+        train(lr=1e38, envs=2, rollout=8, steps=1000)
+
+
+def test_the_target_waits_for_twenty_games_and_for_every_restarted_slot():
+    def chunk(slots_that_ended, restarted):
+        endings = [Ending(t, slot, 9.0, 1) for t, slot in enumerate(slots_that_ended)]
+        return Chunk(0, range(2), 60, None, Notes(endings, None, None, restarted))
+
+    tally, settings = Tally(), Settings(env="any", target_score=9)
+    reached = []
+    for ended, restarted in [([0, 1], True), ([0] * 18, False), ([0] * 30, True), ([1], False)]:
+        tally.count([chunk(ended, restarted)], 0.0)
+        reached.append(tally.reached_target(settings))
+    assert reached == [False, True, False, True]
