@@ -14,7 +14,8 @@ lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/lint-imports
+	$(BIN)/lint-imports --no-logo
+	$(BIN)/shellcheck .ci/run cluster/node.sh cluster/slurm.sbatch
 
 install: .venv/installed
 

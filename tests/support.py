@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pandas as pd
 import psutil
+import pytest
 
 from gmac_dist.config import Request
 from gmac_dist.driver.jobs import job_for
@@ -21,6 +22,11 @@ from gmac_dist.training.worker import Worker
 
 ROOT = Path(__file__).parent.parent
 GMAC = str(Path(sys.executable).with_name("gmac"))
+
+namespaces = pytest.mark.skipif(
+    subprocess.run("unshare -nm ip link", shell=True, capture_output=True).returncode != 0,
+    reason="needs the right to make namespaces",
+)
 
 
 def make_job(env, **settings):

@@ -51,6 +51,13 @@ class Noisy(Toy):
         return np.float32([self.centre + self.np_random.normal()])
 
 
+class BigImages(Toy):
+    observation_space = Box(0, 255, (40, 40, 40), np.uint8)
+
+    def observe(self):
+        return np.full((40, 40, 40), self.t, np.uint8)
+
+
 class Poisoned(Toy):
     """After `healthy` steps, `field` is `value`."""
 

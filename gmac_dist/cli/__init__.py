@@ -4,11 +4,19 @@ import sys
 from argparse import ArgumentParser
 from collections.abc import Sequence
 
-from gmac_dist.cli import doctor, evaluate, resume, train
+from gmac_dist.cli import compare, doctor, evaluate, report, resume, scale, train
 from gmac_dist.errors import GmacError, RefusedError, suggestion
 from gmac_dist.machine import keep_freed_memory
 
-_COMMANDS = {"train": train, "resume": resume, "eval": evaluate, "doctor": doctor}
+_COMMANDS = {
+    "train": train,
+    "resume": resume,
+    "eval": evaluate,
+    "compare": compare,
+    "scale": scale,
+    "report": report,
+    "doctor": doctor,
+}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

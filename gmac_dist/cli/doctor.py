@@ -36,9 +36,8 @@ def run(**flags: Any) -> int:
     if diagnosis.placement:
         print(f"{request.given['env']} would get: {diagnosis.placement}")
     for problem in diagnosis.problems:
-        print(
-            f"\n{'Problem' if problem.blocks else 'Warning'}: {problem.what}\n    Fix: {problem.fix}"
-        )
+        kind = "Problem" if problem.blocks else "Warning"
+        print(f"\n{kind}: {problem.what}\n    Fix: {problem.fix}")
     if not diagnosis.problems:
         print("No problems found.")
     return int(any(problem.blocks for problem in diagnosis.problems))

@@ -30,5 +30,21 @@ def add_run_arguments(parser: ArgumentParser) -> None:
     )
 
 
+def add_config(parser: ArgumentParser) -> None:
+    parser.add_argument("--config", metavar="FILE", help="YAML settings. Flags win over them.")
+
+
+def add_vary(parser: ArgumentParser) -> None:
+    text = "A setting and its values. Repeat it for every combination of several."
+    parser.add_argument("--vary", action="append", default=[], metavar="KEY=A,B", help=text)
+
+
+def add_report_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("--episodes", default="30", metavar="N", help="To evaluate per run (30).")
+    parser.add_argument(
+        "--reach", type=float, metavar="SCORE", help="Report the time to this score."
+    )
+
+
 def _metavar(name: str) -> str:
-    return {"out": "DIR", "address": "ADDRESS"}.get(name, "N")
+    return {"out": "DIR", "address": "ADDRESS", "stragglers": "I,J"}.get(name, "N")

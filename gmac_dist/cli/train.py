@@ -3,7 +3,7 @@
 from argparse import ArgumentParser
 from typing import Any
 
-from gmac_dist.cli.flags import add_settings
+from gmac_dist.cli.flags import add_config, add_settings
 from gmac_dist.config import Request
 from gmac_dist.driver.command import Command
 from gmac_dist.machine import process_began
@@ -17,7 +17,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         metavar="ENV",
         help="An Atari game (Pong, beam_rider), a Gymnasium id, module:Id or module:factory.",
     )
-    parser.add_argument("--config", metavar="FILE", help="YAML settings. Flags win over them.")
+    add_config(parser)
     parser.add_argument(
         "--resume",
         action="store_true",

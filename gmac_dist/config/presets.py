@@ -8,6 +8,7 @@ _ALGOS: dict[str, Values] = {
     "ppo": {"normalize_advantages": True},
     "a2c": {},
     "a3c": {"schedule": "async", "send": "gradients"},
+    "impala": {"schedule": "async"},
 }
 
 _IMAGES: Values = {"network": "gmac", "steps": 10_000_000, "lam": 0.9}
@@ -18,17 +19,20 @@ _VECTOR_ALGOS: dict[str, Values] = {
     "ppo": {"envs": 32, "rollout": 64, "minibatch": 256, "epochs": 6, "lr": 1e-3},
     "a2c": {"envs": 32, "rollout": 16, "lr": 2e-3},
     "a3c": {"envs": 32, "rollout": 16, "lr": 1e-3},
+    "impala": {"envs": 32, "rollout": 16, "lr": 2e-3},
 }
 _IMAGE_ALGOS: dict[str, dict[str, Values]] = {
     "cpu": {
         "ppo": {"envs": 32, "rollout": 32, "minibatch": 128, "epochs": 2, "lr": 5e-4},
         "a2c": {"envs": 32, "rollout": 8, "lr": 7e-4},
         "a3c": {"envs": 32, "rollout": 8, "lr": 5e-4},
+        "impala": {"envs": 32, "rollout": 8, "lr": 7e-4},
     },
     "gpu": {
         "ppo": {"envs": 64, "rollout": 32, "minibatch": 256, "epochs": 4, "lr": 5e-4},
         "a2c": {"envs": 64, "rollout": 8, "lr": 7e-4},
         "a3c": {"envs": 64, "rollout": 8, "lr": 5e-4},
+        "impala": {"envs": 64, "rollout": 8, "lr": 7e-4},
     },
 }
 
@@ -57,7 +61,7 @@ _PAPER_VECTORS: Values = {
     "value_clip": 0.2,
     "entropy_weight": 0.001,
 }
-# The GMAC paper has no A2C or A3C, so these follow their own publications.
+# The GMAC paper has no A2C or A3C, so these follow their own publications; impala takes A2C's.
 _PAPER_A2C: Values = {
     "envs": 16,
     "rollout": 5,
@@ -74,6 +78,7 @@ _PAPER_A2C: Values = {
 _PAPER_ALGOS: dict[str, Values] = {
     "ppo": {},
     "a2c": _PAPER_A2C,
+    "impala": _PAPER_A2C,
     # A3C sums its loss over five steps; these are its epsilon and clip for a mean loss.
     "a3c": _PAPER_A2C | {"value_weight": 0.5, "optimizer_eps": 0.1 / 25, "max_grad_norm": 40 / 5},
 }

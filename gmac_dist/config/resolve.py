@@ -41,6 +41,10 @@ class Request:
         given = _validate(Settings, values).model_dump(exclude_unset=True)
         return cls(given, _validate(Resources, values))
 
+    def as_values(self) -> Values:
+        """What was asked for, as `parse` takes it and as JSON can hold it."""
+        return self.given | self.resources.model_dump(mode="json", exclude_unset=True)
+
     def resolve(self, device: str, *, images: bool, atari: bool) -> Settings:
         """Fill in the preset for a learner on `device`, and refuse senseless combinations."""
         preset = self.given.get("preset", "gpu" if device == "cuda" else "cpu")
@@ -78,6 +82,11 @@ def _check_combination(settings: Settings, resources: Resources, images: bool) -
             f"{settings.algo} has no correction for reusing a batch, so it cannot take "
             f"{settings.epochs} epochs. Use --epochs 1 or --algo ppo."
         )
+    if settings.algo == "impala" and settings.send == "gradients":
+        raise RefusedError(
+            "impala corrects for old weights with the learner's newer ones, which a gradient "
+            "worker does not have. Use --send rollouts, or --algo a3c."
+        )
     if settings.send == "gradients" and settings.schedule != "sync" and settings.minibatch_rounds:
         raise RefusedError(
             "Gradient workers need --schedule sync for several epochs, minibatches or normalised "
@@ -95,6 +104,15 @@ def _check_combination(settings: Settings, resources: Resources, images: bool) -
         raise RefusedError(
             f"{resources.workers} workers cannot share {settings.envs} environment copies. "
             "Raise --envs or lower --workers."
+        )
+    if (
+        resources.straggler_delay
+        and resources.workers is not None
+        and max(resources.stragglers) >= resources.workers
+    ):
+        raise RefusedError(
+            f"Worker {max(resources.stragglers)} cannot be a straggler: there are "
+            f"{resources.workers} workers, counted from 0."
         )
     if resources.workers == 0 and resources.address:
         raise RefusedError("--workers 0 runs without Ray, so it cannot take --address.")

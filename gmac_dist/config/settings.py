@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from gmac_dist.config.values import AnyCase, Count, Real
+from gmac_dist.config.values import AnyCase, Count, Numbers, Real
 
 Device = Annotated[Literal["auto", "cpu", "cuda"], AnyCase]
 
@@ -21,8 +21,8 @@ class Method(_Group):
 
     preset: Annotated[Literal["cpu", "gpu", "paper"], AnyCase] = "cpu"
     """Defaults for everything else. Follows the learner's device unless given."""
-    algo: Annotated[Literal["ppo", "a2c", "a3c"], AnyCase] = "ppo"
-    """The policy objective. a3c is a2c's objective with async gradients."""
+    algo: Annotated[Literal["ppo", "a2c", "a3c", "impala"], AnyCase] = "ppo"
+    """The policy objective. a3c is a2c with async gradients, and impala adds V-trace to it."""
     critic: Annotated[Literal["gmac", "scalar"], AnyCase] = "gmac"
     """A Gaussian mixture over the return, or its mean alone."""
     schedule: Annotated[Literal["sync", "pipelined", "async"], AnyCase] = "sync"
@@ -146,6 +146,8 @@ class Resources(_Group):
     """Worker processes. Sized to the machines unless given; 0 runs in this process without Ray."""
     cpus_per_worker: Count | None = Field(None, ge=1, le=1024)
     """Cores, and so threads, of each worker."""
+    learner_cpus: Count | None = Field(None, ge=1, le=1024)
+    """Cores, and so threads, of the learner."""
     device: Device = "auto"
     """Where the learner runs."""
     worker_device: Device = "auto"
@@ -156,6 +158,10 @@ class Resources(_Group):
     """A Ray cluster to join: auto, HOST:PORT or ray://HOST:PORT."""
     worker_timeout: Real = Field(30, gt=0)
     """Seconds of silence after which a worker counts as hung. Grows to fit slow environments."""
+    straggler_delay: Real = Field(0, ge=0, le=3600)
+    """Seconds that each straggler sleeps per chunk, to study slow workers."""
+    stragglers: Numbers = (0,)
+    """The workers, counted from 0, that take the delay: 0, or 0,3."""
     checkpoint_seconds: Real = Field(60, gt=0)
     """Seconds between checkpoints."""
     out: Path | None = None

@@ -13,6 +13,7 @@ from gmac_dist.driver.signals import Interrupts
 class Command:
     began: float = field(default_factory=monotonic)
     quiet: bool = False
+    steady_seconds: float = float("inf")  # Stop after this long past warm-up.
     interrupts: Interrupts = field(default_factory=Interrupts)
 
     @contextmanager

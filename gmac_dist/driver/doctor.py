@@ -60,7 +60,7 @@ def node_problems(node: NodeReport, versions: Mapping[str, str]) -> Iterator[Pro
     if (size := facts["shared_memory"]) is not None and size < _COMFORTABLE_SHARED_MEMORY:
         yield Problem(
             f"{host} has {size >> 20} MiB in /dev/shm, so Ray may pass rollouts through the disk.",
-            "Give it 2 GiB: --shm-size=2g in Docker, or an emptyDir of medium Memory in Kubernetes.",
+            "Give it 2 GiB: --shm-size=2g in Docker, or an in-memory emptyDir in Kubernetes.",
         )
     if node.total.cpus > facts["cores"]:
         yield Problem(

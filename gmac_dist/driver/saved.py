@@ -36,14 +36,7 @@ class StoredRun:
     @classmethod
     def open(cls, path: str | PathLike[str]) -> "StoredRun":
         folder = RunFolder(Path(path))
-        folder.require_run()
-        values = folder.read_settings()
-        if missing := [name for name in Settings.model_fields if name not in values]:
-            raise RefusedError(f"{folder.config_file} is damaged: it lacks {', '.join(missing)}.")
-        try:
-            settings = Settings(**Request.parse(values).given)
-        except RefusedError as error:
-            raise RefusedError(f"{folder.config_file} is damaged: {error}") from None
+        settings = stored_settings(folder)
         checkpoint = folder.read_checkpoint()
         model = ActorCritic.seeded(checkpoint.spaces, settings)
         try:
@@ -62,6 +55,17 @@ class StoredRun:
                 f"{task.name} has {task.spaces}, but the run had {self.checkpoint.spaces}."
             )
         return task
+
+
+def stored_settings(folder: RunFolder) -> Settings:
+    folder.require_run()
+    values = folder.read_settings()
+    if missing := [name for name in Settings.model_fields if name not in values]:
+        raise RefusedError(f"{folder.config_file} is damaged: it lacks {', '.join(missing)}.")
+    try:
+        return Settings(**Request.parse(values).given)
+    except RefusedError as error:
+        raise RefusedError(f"{folder.config_file} is damaged: {error}") from None
 
 
 def load(path: str | PathLike[str]) -> Policy:
@@ -93,3 +97,14 @@ def evaluate(
                 played[ending.slot].append(ending.score)
     scores = [score for games, count in zip(played, owed, strict=True) for score in games[:count]]
     return {"mean": fmean(scores), "std": pstdev(scores), "scores": scores}
+
+
+def stored_evaluation(path: Path, episodes: int, env: str | None = None) -> dict[str, Any]:
+    """Evaluate a stopped run once, and keep the result in its folder for later reports."""
+    folder = RunFolder(path)
+    if not (evaluation := folder.read_evaluation(episodes)):
+        with folder.locked():
+            evaluation = evaluate(path, episodes=episodes, env=env)
+            evaluation["steps"] = folder.read_checkpoint().snapshot.state["steps"]
+            folder.write_evaluation(evaluation)
+    return evaluation

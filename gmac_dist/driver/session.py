@@ -53,6 +53,8 @@ class Session:
         self._interrupts, self._display = command.interrupts, Display(job.settings, command.quiet)
         self._history = History(**checkpoint.history)
         self._origin = command.began - self._history.seconds
+        self._history.resumes += checkpoint.snapshot.state["steps"] > 0
+        self._steady_seconds = command.steady_seconds
         self._losses = 0
         self._progress = Progress()
 
@@ -117,11 +119,13 @@ class Session:
         self._history.startup_seconds = self._history.startup_seconds or progress.first_step_at
         if progress.tally.steps > before.steps:
             self._folder.logs.add_episodes(progress.episodes)
+            self._folder.logs.add_staleness(progress.staleness)
             self._folder.logs.add_metrics(metrics_row(progress, before, self._now))
             self._display.show(progress.tally, self._now)
         if self._interrupts.received:
             return self._signal_name()
-        return progress.stopped_by or ("seconds" if self._now >= limit else None)
+        out_of_time = self._now >= limit or progress.tally.timed_seconds >= self._steady_seconds
+        return progress.stopped_by or ("seconds" if out_of_time else None)
 
     def _save(self, learner: AnyLearner) -> None:
         snapshot = learner.snapshot()

@@ -20,6 +20,7 @@ class History:
     seconds: float = 0.0
     startup_seconds: float | None = None
     learner_restarts: int = 0
+    resumes: int = 0
 
 
 def metrics_row(progress: Progress, before: Tally, seconds: float) -> Row:
@@ -63,6 +64,8 @@ def summarize(
         "dropped_steps": tally.dropped_steps,
         "workers_lost": tally.workers_lost,
         "learner_restarts": history.learner_restarts,
+        "slot_moves": tally.slot_moves,
+        "resumes": history.resumes,
         "stopped_by": stopped_by,
         "workers": len(progress.workers or placement.workers),
         "device": placement.learner.device,
@@ -70,6 +73,8 @@ def summarize(
         "placement": describe(placement),
         "worker_placement": progress.workers,
         "time_breakdown": {"learner": tally.learner_seconds, "workers": tally.worker_seconds},
+        "bytes_per_step": {kind: n / tally.timed_steps for kind, n in tally.timed_bytes.items()},
+        "gpu_use": tally.gpu_busy_seconds / tally.timed_seconds if tally.gpu_busy_seconds else None,
         "peak_memory_mb": {role: round(size) for role, size in memory.items()},
         "versions": probe.versions(),
         "hardware": progress.hardware,

@@ -55,7 +55,8 @@ def start_run(
         job = job_for(request, task, backend.device)
         request.announce_adjustments(job.settings)
         backend.place(job)
-        folder = RunFolder(out or claim_new_path(job.settings))
+        name = f"{job.settings.env}-{job.settings.algo}-{job.settings.critic}"
+        folder = RunFolder(out or claim_new_path(name))
         with folder.locked():
             return Session(job, backend, folder, _begin(folder, job), command).run()
 

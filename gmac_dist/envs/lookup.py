@@ -3,7 +3,7 @@
 import importlib
 import sys
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from importlib.machinery import PathFinder
 from pathlib import Path
 from types import ModuleType
@@ -28,8 +28,8 @@ def find_task(env: str | Factory, *, trusted: bool = True) -> Task:
         raise RefusedError(f"The environment {env} cannot be imported by name: {_PASS_AGAIN}.")
     module_name, _, name = env.rpartition(":")
     module = _import(module_name) if module_name else None
-    if module is None and (game := _games().get(_fold(name))):
-        return AtariTask.of(rom_id_to_name(game), game, sticky_actions=0.0)
+    if protocol := atari_protocol(env):
+        return AtariTask.of(env, *protocol)
     if spec := _registered(name):
         return _from_spec(env, spec)
     if callable(factory := getattr(module, name, None)):
@@ -42,6 +42,17 @@ def find_task(env: str | Factory, *, trusted: bool = True) -> Task:
     known = [*map(rom_id_to_name, _games().values()), *gymnasium.registry]
     hint = suggestion(name, known) or " If a module registers it, write module:Id."
     raise RefusedError(f"{env!r} is neither an Atari game nor a registered Gymnasium id.{hint}")
+
+
+def atari_protocol(env: str) -> tuple[str, float] | None:
+    """The game and its chance of sticky actions, if the vector emulator can play `env`."""
+    module_name, _, name = env.rpartition(":")
+    if not module_name and not name.startswith("<") and (game := _games().get(_fold(name))):
+        return game, 0.0
+    spec = _registered(name)
+    if spec and _is_stock_atari(spec) and isinstance(spec.kwargs["frameskip"], int):
+        return spec.kwargs["game"], spec.kwargs["repeat_action_probability"]
+    return None
 
 
 def name_of(env: str | Factory) -> str:
@@ -63,6 +74,7 @@ def enclosing_run(path: Path) -> Path | None:
     return next((f for f in folders if any(f.glob("checkpoints/step-*.safetensors"))), None)
 
 
+@cache
 def _games() -> dict[str, str]:
     specs = (spec for spec in gymnasium.registry.values() if spec.namespace == "ALE")
     return {_fold(spec.name): spec.kwargs["game"] for spec in specs if "game" in spec.kwargs}
@@ -82,19 +94,19 @@ def _registered(name: str) -> EnvSpec | None:
     return gymnasium.registry.get(get_env_id(namespace, base, version))
 
 
+def _is_stock_atari(spec: EnvSpec) -> bool:
+    listed = spec.namespace == "ALE" or spec.name.removesuffix("NoFrameskip").lower() in _games()
+    return listed and spec.entry_point == "ale_py.env:AtariEnv"
+
+
 def _from_spec(name: str, spec: EnvSpec) -> Task:
-    stock_atari = spec.entry_point == "ale_py.env:AtariEnv" and (
-        spec.namespace == "ALE" or spec.name.removesuffix("NoFrameskip").lower() in _games()
-    )
-    if not stock_atari:
-        # The spec travels with the task, so workers need not have registered the id.
-        return GymTask.of(name, partial(gymnasium.make, replace(spec, disable_env_checker=True)))
-    if not isinstance(spec.kwargs["frameskip"], int):
+    if _is_stock_atari(spec):
         raise RefusedError(
             f"{name} skips a random number of frames, which the vector emulator cannot. "
             f"Use {spec.name}, {spec.name}NoFrameskip-v{spec.version} or ALE/{spec.name}-v5."
         )
-    return AtariTask.of(name, spec.kwargs["game"], spec.kwargs["repeat_action_probability"])
+    # The spec travels with the task, so workers need not have registered the id.
+    return GymTask.of(name, partial(gymnasium.make, replace(spec, disable_env_checker=True)))
 
 
 def _import(name: str) -> ModuleType:

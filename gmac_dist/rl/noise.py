@@ -24,6 +24,7 @@ class Purpose(IntEnum):
     REPLACEMENT = 6
     COMPONENT = 7
     MINIBATCH = 8
+    CORRECTION = 9
 
 
 def slot_keys(seed: int, slots: range, generation: int, purpose: Purpose) -> Tensor:  # [B]

@@ -5,7 +5,7 @@ from torch import Tensor
 
 
 def policy_gradient_loss(log_probs: Tensor, advantages: Tensor) -> Tensor:
-    """The A2C and A3C objective (Mnih et al. 2016)."""
+    """The A2C and A3C objective (Mnih et al. 2016), and on V-trace advantages IMPALA's."""
     return -log_probs * advantages
 
 

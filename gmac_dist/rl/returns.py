@@ -10,6 +10,7 @@ class Transitions(NamedTuple):
     rewards: Tensor  # [T, B]
     discounts: Tensor  # [T, B], zero where the episode terminated
     traces: Tensor  # [T, B], lambda, or zero where the next row is not this episode's next step
+    ratios: Tensor | None = None  # [T, B], V-trace's min(1, pi / mu); None if on-policy
 
     @classmethod
     def from_flags(
@@ -29,10 +30,13 @@ def gae(
     """Generalised advantage estimates (Schulman et al. 2016).
 
     Adding `values` gives the TD(lambda) return, which for lambda = 1 is the n-step return.
+    With ratios it gives the V-trace target (Espeholt et al. 2018), and these are its advantages.
     """
-    rewards, discounts, traces = transitions
+    rewards, discounts, traces, ratios = transitions
     advantages = rewards + discounts * next_values - values
     carried = discounts * traces
+    if ratios is not None:
+        advantages, carried = ratios * advantages, ratios * carried
     for t in reversed(range(len(rewards) - 1)):
         advantages[t].addcmul_(carried[t], advantages[t + 1])
     return advantages

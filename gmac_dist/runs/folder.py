@@ -75,13 +75,22 @@ class RunFolder:
 
     def read_summary(self) -> dict[str, Any]:
         """Empty if there is none: a run that was killed has not written one."""
-        try:
-            return json.loads((self._root / "summary.json").read_bytes())
-        except (OSError, ValueError):
-            return {}
+        return self._read_json("summary.json")
 
     def write_summary(self, summary: dict[str, Any]) -> None:
-        write_atomically(self._root / "summary.json", f"{json.dumps(summary, indent=2)}\n".encode())
+        self._write_json("summary.json", summary)
+
+    def read_evaluation(self, episodes: int) -> dict[str, Any]:
+        """Empty unless it is of that many episodes, and of the step at which the run stopped."""
+        stored, steps = self._read_json("evaluation.json"), self.read_summary().get("steps")
+        return (
+            stored
+            if stored and (stored["steps"], len(stored["scores"])) == (steps, episodes)
+            else {}
+        )
+
+    def write_evaluation(self, evaluation: dict[str, Any]) -> None:
+        self._write_json("evaluation.json", evaluation)
 
     def write_report(self, settings: Settings, summary: dict[str, Any]) -> None:
         # Imported late, as the plotting libraries would add half a second to every start.
@@ -90,14 +99,23 @@ class RunFolder:
         page = render_report(self._root, settings, summary)
         write_atomically(self._root / self.report_file.name, page.encode())
 
+    def _read_json(self, name: str) -> dict[str, Any]:
+        try:
+            return json.loads((self._root / name).read_bytes())
+        except (OSError, ValueError):
+            return {}
+
+    def _write_json(self, name: str, content: dict[str, Any]) -> None:
+        write_atomically(self._root / name, f"{json.dumps(content, indent=2)}\n".encode())
+
     def _empty(self) -> bool:
         return all(entry.name in (_LOCK, "lost+found") for entry in self.path.iterdir())
 
 
-def claim_new_path(settings: Settings) -> Path:
-    """Create a folder under runs/ that no other process has, named after the run."""
-    env = re.sub(r"[^\w.-]+", "-", settings.env).strip("-.")[:60]
-    stem = f"{env}-{settings.algo}-{settings.critic}-{time.strftime('%Y%m%d-%H%M%S')}"
+def claim_new_path(name: str) -> Path:
+    """Create a folder under runs/ that no other process has, named after `name` and the time."""
+    plain = re.sub(r"[^\w.-]+", "-", name).strip("-.")[:80]
+    stem = f"{plain}-{time.strftime('%Y%m%d-%H%M%S')}"
     attempts = count(1)
     while True:
         attempt = next(attempts)

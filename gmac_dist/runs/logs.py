@@ -15,7 +15,7 @@ from tensorboardX.record_writer import masked_crc32c
 from gmac_dist.errors import RefusedError
 from gmac_dist.runs.files import flush_to_disk
 from gmac_dist.training.learner import METRICS
-from gmac_dist.training.messages import Episode
+from gmac_dist.training.messages import Episode, Staleness
 
 METRICS_FILE, EPISODES_FILE, EVENTS_FILE = "metrics.csv", "episodes.csv", "events.out.tfevents.0"
 COLUMNS = (
@@ -30,7 +30,8 @@ COLUMNS = (
     "workers",
     "restarted_slots",
 )
-_FILES = (METRICS_FILE, EPISODES_FILE, EVENTS_FILE)
+_STALENESS_FILE = "staleness.csv"
+_FILES = (METRICS_FILE, EPISODES_FILE, _STALENESS_FILE, EVENTS_FILE)
 Row = Mapping[str, float | None]
 
 
@@ -41,11 +42,15 @@ class Logs:
     def begin(self) -> None:
         self._append(METRICS_FILE, _csv([COLUMNS]))
         self._append(EPISODES_FILE, _csv([Episode._fields]))
+        self._append(_STALENESS_FILE, _csv([Staleness._fields]))
         self._append(EVENTS_FILE, _record(file_version="brain.Event:2"))
 
     def add_episodes(self, episodes: Iterable[Episode]) -> None:
         rows = (episode._replace(seconds=round(episode.seconds, 3)) for episode in episodes)
         self._append(EPISODES_FILE, _csv(rows))
+
+    def add_staleness(self, updates: Iterable[Staleness]) -> None:
+        self._append(_STALENESS_FILE, _csv(u._replace(mean=round(u.mean, 3)) for u in updates))
 
     def add_metrics(self, row: Row) -> None:
         self._append(METRICS_FILE, _csv([[row[column] for column in COLUMNS]]))

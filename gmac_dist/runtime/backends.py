@@ -9,7 +9,8 @@ from gmac_dist.runtime.cluster import JoinedCluster
 from gmac_dist.runtime.connect import inside_ray, joined_ray
 from gmac_dist.runtime.learner_actor import Check, RemoteLearner
 from gmac_dist.runtime.nodes import NodeReport
-from gmac_dist.runtime.placement import Placement
+from gmac_dist.runtime.parcel import Parcel
+from gmac_dist.runtime.placement import Placement, Planner
 from gmac_dist.runtime.this_machine import ThisMachine
 from gmac_dist.training.learner import Learner
 from gmac_dist.training.messages import Job, Snapshot
@@ -27,6 +28,12 @@ class Backend(Protocol):
     """Time spent waiting for nodes."""
 
     def report(self) -> list[NodeReport]: ...
+
+    def require_room(self, planner: Planner) -> None:
+        """Refuse a plan that could never run here, whatever else is running now."""
+
+    def seats(self, job: Job, planner: Planner) -> AbstractContextManager[tuple[Parcel, Placement]]:
+        """Ray and a placement, for starting other actors than a run's."""
 
     def place(self, job: Job, *, degraded: bool = False) -> None:
         """Decide where the job runs, or refuse it. If `degraded`, fewer workers will do."""

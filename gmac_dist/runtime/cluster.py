@@ -14,7 +14,7 @@ from gmac_dist.runtime import probe
 from gmac_dist.runtime.learner_actor import Check, RemoteLearner, wait_for
 from gmac_dist.runtime.nodes import Demand, NodeReport, Survey, ask, mismatches
 from gmac_dist.runtime.parcel import Parcel
-from gmac_dist.runtime.placement import Node, Planner, ShortfallError
+from gmac_dist.runtime.placement import Node, Placement, Planner, ShortfallError
 from gmac_dist.training.messages import Job, Snapshot
 
 _RELEASE_SECONDS = 6.0  # How long another job's leaving actors may still hold their CPUs.
@@ -28,45 +28,30 @@ class JoinedCluster:
         self._versions = probe.versions()
         self._facts: dict[str, dict[str, Any] | None] = {}
         self.queued_seconds = 0.0
-        automatic = "cuda" if self._survey().has_gpu else "cpu"
+        self._at_start = self.survey()
+        automatic = "cuda" if self._at_start.has_gpu else "cpu"
         self.device = automatic if resources.device == "auto" else resources.device
 
     def report(self) -> list[NodeReport]:
-        survey = self._survey()
+        survey = self.survey()
         self._inspect(survey.total)
         return [
             NodeReport(*n, self._facts[n[0].id])
             for n in zip(survey.total, survey.free, strict=True)
         ]
 
+    def require_room(self, planner: Planner) -> None:
+        if not self._at_start.can_grow_to(*planner.needs):
+            planner.on_cluster(self._at_start.total)
+
+    @contextmanager
+    def seats(self, job: Job, planner: Planner) -> Iterator[tuple[Parcel, Placement]]:
+        yield Parcel.pack(job, same_machine=False), self._await_room(planner, degraded=False)
+
     def place(self, job: Job, *, degraded: bool = False) -> None:
         self._planner = Planner.of(job, self.resources, self.device)
         self._parcel = Parcel.pack(job, same_machine=False)
-        began = monotonic()
-        demand: Demand | None = None
-        while True:
-            if demand:
-                demand.still_open()
-            survey, settled = self._survey(), monotonic() - began > _RELEASE_SECONDS
-            growing = survey.can_grow_to(*self._planner.needs)
-            nodes = self._matching([node for node in survey.free if node.cpus >= 1], degraded)
-            try:
-                self.placement = self._planner.on_cluster(
-                    nodes, partial=growing or (degraded and settled)
-                )
-                break
-            except ShortfallError as shortfall:
-                if not (self._patient and (growing or degraded)):
-                    if settled or not self._planner.fits(survey.total):
-                        raise
-                elif demand is None and (growing or settled):
-                    log.warning(f"Waiting for the cluster to grow. {shortfall.numbers}")
-                    demand = Demand(self._planner.least_bundles)
-            self._check()
-            sleep(0.5)
-        if demand:
-            demand.withdraw()
-            self.queued_seconds += monotonic() - began
+        self.placement = self._await_room(self._planner, degraded)
 
     @contextmanager
     def launch(self, snapshot: Snapshot) -> Iterator[RemoteLearner]:
@@ -74,11 +59,37 @@ class JoinedCluster:
             learner.start(self._parcel, self._planner, snapshot, self._versions)
             yield learner
 
-    def _survey(self) -> Survey:
+    def survey(self) -> Survey:
         try:
             return Survey.of(wait_for(ask(probe.inspect_cluster), self._check, _PROBE_SECONDS))
         except (RayError, TimeoutError) as error:
             raise RefusedError(f"The Ray cluster does not run tasks: {error}") from None
+
+    def _await_room(self, planner: Planner, degraded: bool) -> Placement:
+        began = monotonic()
+        demand: Demand | None = None
+        while True:
+            if demand:
+                demand.still_open()
+            survey, settled = self.survey(), monotonic() - began > _RELEASE_SECONDS
+            growing = survey.can_grow_to(*planner.needs)
+            nodes = self._matching([node for node in survey.free if node.cpus >= 1], degraded)
+            try:
+                placement = planner.on_cluster(nodes, partial=growing or (degraded and settled))
+                break
+            except ShortfallError as shortfall:
+                if not (self._patient and (growing or degraded)):
+                    if settled or not planner.fits(survey.total):
+                        raise
+                elif demand is None and (growing or settled):
+                    log.warning(f"Waiting for the cluster to grow. {shortfall.numbers}")
+                    demand = Demand(planner.least_bundles)
+            self._check()
+            sleep(0.5)
+        if demand:
+            demand.withdraw()
+            self.queued_seconds += monotonic() - began
+        return placement
 
     def _inspect(self, nodes: list[Node]) -> list[Node]:
         """Learn the facts of those nodes that are new to us, and return them."""

@@ -9,6 +9,7 @@ from ray.actor import ActorHandle
 
 from gmac_dist.runtime.placement import Seat
 from gmac_dist.runtime.roster import Post
+from gmac_dist.training.messages import Chunk, Gradient
 
 _SETUP_PATIENCE = 4  # Times the worker timeout.
 _SECONDS_TO_BUILD_A_COPY = 0.5
@@ -39,6 +40,7 @@ class Member:
     pid: int | None = None  # Known once it has started.
     playing: tuple[range, int] = (range(0), 0)  # The slots and generation last sent to it.
     slowest: float = 0.0  # Seconds of its longest piece of work.
+    transit: float = 0.0  # Seconds of a request's round trip that were not work.
     first_result_at: float | None = None
     last_result_at: float = 0.0
 
@@ -48,9 +50,25 @@ class Member:
     def doing(self, call: Call) -> bool:
         return self.request is not None and self.request.call is call
 
-    def note_result(self) -> None:
-        self.last_result_at = monotonic()
+    def note_result(self, result: Chunk | Gradient, awaited: bool) -> dict[str, float]:
+        """Close the request, and return the worker's seconds by phase.
+
+        To the worker, time in transit is waiting. It can be told apart only for a result that was
+        `awaited`, and so taken as it arrived; for the others the last such figure stands in.
+        """
+        seconds = dict(result.seconds)
+        busy = sum(seconds.values()) - seconds["waiting"]
+        if awaited:
+            self.transit = max(0.0, self.silence - busy)
+        self.request, self.last_result_at = None, monotonic()
         self.first_result_at = self.first_result_at or self.last_result_at
+        self.slowest = max(self.slowest, busy)
+        if isinstance(result, Chunk) and self.ready and not result.notes.restarted:
+            self.post.timings.append(busy)
+        transit = min(self.transit, seconds["waiting"])
+        seconds["waiting"] -= transit
+        seconds["transfer"] += transit
+        return seconds
 
     @property
     def needs_assigning(self) -> bool:

@@ -72,6 +72,8 @@ class Planner:
             learner_threads = cores if take_turns else max(1, cores * 3 // 5)
             worker_cores = cores if take_turns else max(1, cores - learner_threads)
 
+        learner_threads = asked.learner_cpus or learner_threads
+
         count = asked.workers or min(self._fitting(worker_cores, worker_device), self._useful)
         threads = self._threads(worker_cores, count)
         sharers = (self.device == "cuda") + count * (worker_device == "cuda")
@@ -84,9 +86,19 @@ class Planner:
         """`nodes` hold what is free. If `partial`, one worker is enough to start with."""
         least = 1 if partial else self.resources.workers or 1
         learner = self._learner_seat(nodes, least)
-        workers = learner and self._deal(remaining(nodes, [learner]), self.resources.workers)
-        if not learner or not workers or len(workers) < least:
+        if learner is None:
             raise self._shortfall(nodes)
+        # Workers beside the learner share its GPU. No GPU is shared with another run.
+        left = [
+            replace(node, gpus=1 - _LEARNER_GPU_SHARE)
+            if learner.gpus and node.id == learner.node
+            else node
+            for node in _whole_gpus(remaining(nodes, [learner]))
+        ]
+        if len(workers := self._deal(left, self.resources.workers)) < least:
+            raise self._shortfall(nodes)
+        if learner.gpus and not any(seat.gpus for seat in workers if seat.node == learner.node):
+            learner = replace(learner, gpus=1.0)
         return Placement(learner, workers)
 
     def fits(self, nodes: Sequence[Node]) -> bool:
@@ -98,7 +110,10 @@ class Planner:
     @property
     def least_bundles(self) -> list[dict[str, float]]:
         """The least that the learner, and then each worker, reserves on a cluster."""
-        learner = {"CPU": 1, "GPU": _LEARNER_GPU_SHARE * (self.device == "cuda")}
+        learner = {
+            "CPU": self.resources.learner_cpus or 1,
+            "GPU": _LEARNER_GPU_SHARE * (self.device == "cuda"),
+        }
         on_gpu = self.resources.worker_device == "cuda"
         worker = {"CPU": self.resources.cpus_per_worker or 1, "GPU": 0.001 * on_gpu}
         return [learner, *[worker] * (self.resources.workers or 1)]
@@ -111,6 +126,7 @@ class Planner:
 
     def extra_seats(self, nodes: Sequence[Node], taken: Sequence[Seat]) -> list[Seat]:
         """Seats to add to a running job: up to the count asked for, or else on unused nodes."""
+        nodes = _whole_gpus(nodes)
         if self.resources.workers:
             missing = self.resources.workers - len(taken)
             return self._deal(nodes, missing) if missing > 0 else []
@@ -150,14 +166,18 @@ class Planner:
 
     def _learner_seat(self, nodes: Sequence[Node], workers: int) -> Seat | None:
         gpus = _LEARNER_GPU_SHARE * (self.device == "cuda")
-        heavy = self._learner_is_heavy
-        if not (fit := [node for node in nodes if node.cpus >= 1 and node.gpus >= gpus]):
+        heavy, asked = self._learner_is_heavy, self.resources.learner_cpus
+        if not (
+            fit := [
+                node for node in nodes if node.cpus >= (asked or 1) and node.gpus >= math.ceil(gpus)
+            ]
+        ):
             return None
         # The head is the node least likely to be taken away.
         node = max(fit, key=lambda node: (node.cpus * heavy, node.head, node.cpus))
         total = sum(int(node.cpus) for node in nodes)
         spare = total - workers * (self.resources.cpus_per_worker or 1)
-        cpus = max(1, min(int(node.cpus), total // 2, spare)) if heavy else 1
+        cpus = asked or (max(1, min(int(node.cpus), total // 2, spare)) if heavy else 1)
         return Seat(self.device, cpus, cpus, gpus, node.id, node.host)
 
     def _deal(self, nodes: Sequence[Node], count: int | None, most: int = 0) -> list[Seat]:
@@ -185,10 +205,11 @@ class Planner:
         free = sum(node.cpus for node in nodes), sum(node.gpus for node in nodes)
         scattered = ", spread too thinly over its nodes" * (free[0] >= cpus and free[1] >= gpus)
         return ShortfallError(
-            f"The run needs {cpus} CPUs (1 for the learner and {asked.workers or 1} x "
+            f"The run needs {cpus} CPUs ({asked.learner_cpus or 1} for the learner and "
+            f"{asked.workers or 1} x "
             f"{asked.cpus_per_worker or 1} for workers){' and 1 GPU' * gpus}, but the cluster has "
             f"{free[0]:g} CPUs and {free[1]:g} GPUs free{scattered}.",
-            f"Add nodes, or ask for less with --workers, --cpus-per-worker{' or --device cpu' * gpus}.",
+            f"Add nodes, or lower --workers or --cpus-per-worker{', or use --device cpu' * gpus}.",
         )
 
 
@@ -202,6 +223,10 @@ def remaining(nodes: Sequence[Node], seats: Sequence[Seat]) -> list[Node]:
         )
         for node in nodes
     ]
+
+
+def _whole_gpus(nodes: Sequence[Node]) -> list[Node]:
+    return [replace(node, gpus=math.floor(node.gpus)) for node in nodes]
 
 
 def describe(placement: Placement) -> str:

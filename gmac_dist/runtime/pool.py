@@ -11,15 +11,16 @@ from ray.exceptions import ActorUnschedulableError, RayError, RayTaskError
 
 from gmac_dist.config import Resources
 from gmac_dist.errors import TrainingError
-from gmac_dist.runtime.compression import PackedRollout
 from gmac_dist.runtime.member import Call, Member
 from gmac_dist.runtime.parcel import Parcel
 from gmac_dist.runtime.placement import Placement, Seat
 from gmac_dist.runtime.recruiter import Recruiter
 from gmac_dist.runtime.roster import Post, Roster
+from gmac_dist.runtime.wire import Wire
 from gmac_dist.runtime.worker_actor import WorkerActor, spawn
-from gmac_dist.training.messages import Chunk, Share, Weights
+from gmac_dist.training.messages import Share, Weights
 from gmac_dist.training.pool import PoolLog
+from gmac_dist.training.timing import Meter
 
 _MOST_STRIKES = 4
 # A life shorter than this is a strike. A kill from outside says little about the environment.
@@ -41,12 +42,15 @@ class RayPool:
         recruiter: Recruiter | None,
     ) -> None:
         self._parcel = ray.put(parcel)
-        self._home, self._recruiter = placement.learner.node, recruiter
+        self._resources, self._recruiter = resources, recruiter
         self._timeout = resources.worker_timeout
-        self._roster = Roster(slots, generation, balance=recruiter is not None)
+        self.meter = Meter()
+        self._wire = Wire(placement.learner, self.meter)
+        # Taking slots from a straggler would undo the experiment that it is there for.
+        balance = recruiter is not None and not resources.straggler_delay
+        self._roster = Roster(slots, generation, balance)
         self._members: dict[int, Member] = {}
         self._numbers = count()
-        self._shared: tuple[Weights, ObjectRef] | None = None
         self._log = PoolLog()
         self._staffed_at = monotonic()
         for seat in placement.workers:
@@ -74,32 +78,37 @@ class RayPool:
             self._log.notices.append(f"Slots now follow the workers' speeds: {shares}.")
         for member in self._members.values():
             if member.request is None and member.needs_assigning:
+                self._log.slot_moves += member.first_result_at is not None
                 member.playing = (member.post.slots, member.post.generation)
                 member.send(Call.ASSIGN, member.actor.assign.remote(*member.playing))
         return [n for n, m in self._members.items() if m.request is None and m.post.slots]
 
     def collect(self, worker: int, weights: Weights) -> None:
         member = self._members[worker]
-        member.send(Call.WORK, member.actor.collect.remote(self._share(weights)))
+        with self.meter.phase("transfer"):
+            shared = self._wire.share(weights, member.seat)
+            member.send(Call.WORK, member.actor.collect.remote(shared))
 
     def differentiate(self, worker: int, weights: Weights, share: Share) -> None:
         member = self._members.get(worker)
         if member and member.first_result_at:  # A replacement does not hold the batch.
-            member.send(Call.WORK, member.actor.differentiate.remote(self._share(weights), share))
+            with self.meter.phase("transfer"):
+                shared = self._wire.share(weights, member.seat)
+                member.send(Call.WORK, member.actor.differentiate.remote(shared, share))
 
     def receive(self, timeout: float) -> tuple[int, Any] | None:
         self._replace_hung()
-        requests = sorted(
-            (m.request.sent_at, n, m.request) for n, m in self._members.items() if m.request
-        )
-        waiting = {request.ref: number for _, number, request in requests}
-        if not waiting:
-            sleep(min(timeout, 0.05))
-            return None
-        # Asking for all that are ready lets the oldest go first, so that no worker starves.
-        ready, _ = ray.wait(list(waiting), num_returns=len(waiting), timeout=0)
-        ready = ready or ray.wait(list(waiting), timeout=timeout)[0]
-        return self._finish(waiting[ready[0]], ready[0]) if ready else None
+        requests = [(m.request, number) for number, m in self._members.items() if m.request]
+        waiting = {r.ref: number for r, number in sorted(requests, key=lambda p: p[0].sent_at)}
+        with self.meter.phase("waiting"):
+            if not waiting:
+                sleep(min(timeout, 0.05))
+                return None
+            # Asking for all that are ready lets the oldest go first, so that no worker starves.
+            already, _ = ray.wait(list(waiting), num_returns=len(waiting), timeout=0)
+            ready = already or ray.wait(list(waiting), timeout=timeout)[0]
+        with self.meter.phase("transfer"):
+            return self._finish(waiting[ready[0]], ready[0], not already) if ready else None
 
     def describe(self) -> list[dict[str, Any]]:
         return [
@@ -115,23 +124,19 @@ class RayPool:
         for member in self._members.values():
             ray.kill(member.actor)
 
-    def _share(self, weights: Weights) -> ObjectRef:
-        """One object per set of weights, which Ray then copies once to each node that needs it."""
-        if self._shared is None or self._shared[0] is not weights:
-            self._shared = weights, ray.put(weights)
-        return self._shared[1]
-
     def _start(self, number: int, seat: Seat, post: Post, timeout: float, strikes: int = 0) -> None:
         member = self._members[number] = Member(
             seat, post, spawn(WorkerActor, seat), timeout, strikes
         )
-        compress = seat.node != self._home
-        member.send(Call.START, member.actor.start.remote(self._parcel, seat, compress))
+        delay = self._resources.straggler_delay * (number in self._resources.stragglers)
+        member.timeout = max(timeout, 2 * delay)
+        compress = self._wire.is_remote(seat)
+        member.send(Call.START, member.actor.start.remote(self._parcel, seat, compress, delay))
 
     def _on_duty(self, member: Member) -> bool:
         if member.pid is not None or self._recruiter is None:
             return True
-        grace = _START_GRACE["first" if self._shared is None else "replacement"]
+        grace = _START_GRACE["replacement" if self._wire.used else "first"]
         return bool(member.post.slots) and member.silence < grace
 
     def _recruit(self) -> None:
@@ -147,28 +152,18 @@ class RayPool:
             minutes = _LONGEST_WITHOUT_WORKERS / 60
             raise TrainingError(f"No node has had room for a worker for {minutes:.0f} minutes.")
 
-    def _finish(self, number: int, ref: ObjectRef) -> tuple[int, Any] | None:
+    def _finish(self, number: int, ref: ObjectRef, awaited: bool) -> tuple[int, Any] | None:
         member = self._members[number]
         try:
             result = ray.get(ref)
         except RayError as error:
             self._explain_loss(number, error)
             return None
-        started, worked = member.doing(Call.START), member.doing(Call.WORK)
-        member.request = None
-        if started:
-            member.pid = result
-        if not worked:
+        if not member.doing(Call.WORK):
+            member.pid, member.request = member.pid or result, None
             return None
-        member.note_result()
-        if isinstance(result, Chunk):
-            busy = sum(result.seconds.values()) - result.seconds["waiting"]
-            member.slowest = max(member.slowest, busy)
-            if member.ready and not result.notes.restarted:
-                member.post.timings.append(busy)
-            if isinstance(result.payload, PackedRollout):
-                result.payload = result.payload.unpack()
-        return number, result
+        self.meter.add_worker_seconds(member.note_result(result, awaited))
+        return number, self._wire.unpack(result, member.seat)
 
     def _replace_hung(self) -> None:
         for number, member in list(self._members.items()):

@@ -18,11 +18,12 @@ from gmac_dist.runtime.connect import embedded_ray
 from gmac_dist.runtime.learner_actor import Check, RemoteLearner
 from gmac_dist.runtime.nodes import NodeReport
 from gmac_dist.runtime.parcel import Parcel
-from gmac_dist.runtime.placement import Node, Planner
+from gmac_dist.runtime.placement import Node, Placement, Planner
 from gmac_dist.training.learner import Learner
 from gmac_dist.training.messages import Job, Snapshot
 from gmac_dist.training.pool import LocalPool
 
+_LEAST_OBJECT_STORE = 100 * 2**20
 log = logging.getLogger(__name__)
 
 
@@ -32,14 +33,21 @@ class ThisMachine:
     def __init__(self, resources: Resources, check: Check, stack: ExitStack) -> None:
         self.resources, self._check, self._stack = resources, check, stack
         self._gpus = torch.cuda.device_count()
-        for flag in ("device", "worker_device"):
-            if getattr(resources, flag) == "cuda" and not self._gpus:
-                raise RefusedError(f"{flag} is cuda, but PyTorch {torch.__version__} finds no GPU.")
+        self._require_gpu(resources)
         self.device = "cuda" if self._gpus and resources.device != "cpu" else "cpu"
 
     def report(self) -> list[NodeReport]:
         node = Node("", "localhost", usable_cores(), self._gpus)
         return [NodeReport(node, node, probe.inspect_node())]
+
+    def require_room(self, planner: Planner) -> None:
+        self._require_gpu(planner.resources)
+
+    @contextmanager
+    def seats(self, job: Job, planner: Planner) -> Iterator[tuple[Parcel, Placement]]:
+        placement = planner.on_machine(usable_cores(), self._gpus)
+        with embedded_ray(len(placement.workers), self._gpus, _LEAST_OBJECT_STORE):
+            yield Parcel.pack(job, same_machine=True), placement
 
     def place(self, job: Job, *, degraded: bool = False) -> None:
         self._job, self._planner = job, Planner.of(job, self.resources, self.device)
@@ -70,11 +78,16 @@ class ThisMachine:
             return
         if not ray.is_initialized():
             weights = sum(array.nbytes for array in snapshot.section("model").values())
-            store = 100 * 2**20 + 4 * _batch_bytes(job) + 6 * len(workers) * weights
+            store = _LEAST_OBJECT_STORE + 4 * _batch_bytes(job) + 6 * len(workers) * weights
             self._stack.enter_context(embedded_ray(1 + len(workers), self._gpus, store))
         with closing(RemoteLearner(self.placement, self._check)) as remote:
             remote.start(self._parcel, self._planner, snapshot, {})
             yield remote
+
+    def _require_gpu(self, resources: Resources) -> None:
+        for flag in ("device", "worker_device"):
+            if getattr(resources, flag) == "cuda" and not self._gpus:
+                raise RefusedError(f"{flag} is cuda, but PyTorch {torch.__version__} finds no GPU.")
 
 
 def _batch_bytes(job: Job) -> int:

@@ -33,9 +33,9 @@ def take_seat(seat: Seat) -> int:
 class WorkerActor:
     """Built in `start` rather than `__init__`, so that a failure keeps its type and traceback."""
 
-    def start(self, parcel: Parcel, seat: Seat, compress: bool) -> int:
+    def start(self, parcel: Parcel, seat: Seat, compress: bool, delay: float) -> int:
         job = parcel.open()
-        self._worker = Worker(job, seat.device, take_seat(seat))
+        self._worker = Worker(job, seat.device, take_seat(seat), delay)
         self._compress = compress and job.settings.send == "rollouts"
         return os.getpid()
 

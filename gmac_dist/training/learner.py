@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from copy import deepcopy
 from dataclasses import asdict, dataclass, field
+from statistics import fmean
 from time import monotonic
 from typing import Any
 
@@ -11,13 +12,13 @@ import torch
 
 from gmac_dist.errors import TrainingError
 from gmac_dist.machine import cpu_name, peak_memory_mb, usable_cores
-from gmac_dist.training.messages import Chunk, Episode, Job, Snapshot, Weights
+from gmac_dist.training import gpu
+from gmac_dist.training.messages import Chunk, Episode, Job, Snapshot, Staleness, Weights
 from gmac_dist.training.pool import Pool
 from gmac_dist.training.rules import UPDATE_METRICS, Batch, build_rule
 from gmac_dist.training.schedules import build_schedule
 from gmac_dist.training.state import TrainingState
 from gmac_dist.training.tally import Tally
-from gmac_dist.training.timing import Stopwatch, add_seconds
 
 METRICS = ("lr", "staleness", *UPDATE_METRICS)
 
@@ -29,6 +30,7 @@ class Progress:
     tally: Tally = field(default_factory=Tally)
     episodes: list[Episode] = field(default_factory=list)
     updates: list[np.ndarray] = field(default_factory=list)  # The `METRICS` of each.
+    staleness: list[Staleness] = field(default_factory=list)
     restarted_slots: int = 0
     first_step_at: float | None = None
     stopped_by: str | None = None
@@ -51,10 +53,9 @@ class Learner:
         self._rule = build_rule(self._state.replica, self._state.optimizer, self._pool)
         self._schedule = build_schedule(self._pool, job.settings)
         self._weights = self._current_weights()
-        self._watch = Stopwatch()
         self._last_update_at: float | None = None
         self._first_step_at: float | None = None
-        self._worker_memory_mb = 0.0
+        self._memory_mb = {"worker": 0.0, "worker_gpu": 0.0}
         self._hardware = {
             "cpu": cpu_name(),
             "cores": usable_cores(),
@@ -68,19 +69,21 @@ class Learner:
         Collection stays in flight between calls.
         """
         progress, origin = Progress(), monotonic() - now
+        timed_before = self._tally.timed_seconds
+        self._pool.meter.watch.lap("waiting")
         while not self._stopped_by() and (left := now + duration - (monotonic() - origin)) > 0:
             polled_at = monotonic() - origin
             harvest = self._schedule.poll(self._weights, left)
             if self._first_step_at is None and (harvest.batch or self._pool.in_flight):
                 self._first_step_at = polled_at
-            self._watch.lap("waiting")
             if harvest.dropped:
                 self._tally.dropped_steps += sum(chunk.steps for chunk in harvest.dropped)
                 self._record(harvest.dropped, monotonic() - origin, progress)
             if harvest.batch:
-                progress.updates.append(self._update(harvest.batch))
+                self._update(harvest.batch, progress)
                 self._record([chunk for _, chunk in harvest.batch], monotonic() - origin, progress)
-                self._watch.lap("learning")
+        timed = self._tally.timed_seconds - timed_before
+        self._tally.gpu_busy_seconds += timed * gpu.busy_share(self._state.replica.device)
         return self._complete(progress)
 
     def snapshot(self) -> Snapshot:
@@ -92,7 +95,7 @@ class Learner:
     def close(self) -> None:
         self._pool.close()
 
-    def _update(self, batch: Batch) -> np.ndarray:
+    def _update(self, batch: Batch, progress: Progress) -> None:
         settings, tally, chunks = self._settings, self._tally, [chunk for _, chunk in batch]
         decay = 1 - tally.steps / settings.steps if settings.lr_schedule == "linear" else 1
         self._state.optimizer.lr.fill_(settings.lr * decay)
@@ -104,15 +107,15 @@ class Learner:
         staleness = [tally.updates - chunk.version for chunk in chunks]
         tally.count_update(staleness)
         self._weights = self._current_weights()
-        self._time_update(sum(chunk.steps for chunk in chunks))
-        return np.array([settings.lr * decay, sum(staleness) / len(staleness), *metrics])
+        self._time_update(steps := sum(chunk.steps for chunk in chunks))
+        progress.updates.append(np.array([settings.lr * decay, fmean(staleness), *metrics]))
+        progress.staleness.append(Staleness(tally.updates, steps, fmean(staleness), max(staleness)))
 
     def _time_update(self, steps: int) -> None:
         """Everything up to the end of a session's first update is warm-up."""
-        now = monotonic()
-        if self._last_update_at is None:
-            self._watch = Stopwatch()
-        else:
+        now, costs = monotonic(), self._pool.meter.take()
+        if self._last_update_at is not None:
+            self._tally.count_costs(costs)
             self._tally.timed_steps += steps
             self._tally.timed_seconds += now - self._last_update_at
         self._last_update_at = now
@@ -120,18 +123,25 @@ class Learner:
     def _record(self, chunks: Sequence[Chunk], seconds: float, progress: Progress) -> None:
         progress.episodes += self._tally.count(chunks, seconds)
         progress.restarted_slots += sum(len(c.slots) for c in chunks if c.notes.restarted)
-        self._worker_memory_mb = max(self._worker_memory_mb, *(c.peak_memory_mb for c in chunks))
+        for chunk in chunks:
+            for name, size in (
+                ("worker", chunk.peak_memory_mb),
+                ("worker_gpu", chunk.peak_gpu_memory_mb),
+            ):
+                self._memory_mb[name] = max(self._memory_mb[name], size)
 
     def _complete(self, progress: Progress) -> Progress:
         log, tally = self._pool.take_log(), self._tally
         tally.workers_lost += log.lost
+        tally.slot_moves += log.slot_moves
         tally.generation = self._pool.generation
-        if self._last_update_at is not None:
-            add_seconds(tally.learner_seconds, self._watch.take())
         progress.tally, progress.notices = deepcopy(tally), log.notices
         progress.first_step_at, progress.stopped_by = self._first_step_at, self._stopped_by()
         progress.workers, progress.hardware = self._pool.describe(), self._hardware
-        progress.peak_memory_mb = {"learner": peak_memory_mb(), "worker": self._worker_memory_mb}
+        progress.peak_memory_mb = self._memory_mb | {
+            "learner": peak_memory_mb(),
+            "learner_gpu": gpu.peak_memory_mb(self._state.replica.device),
+        }
         return progress
 
     def _stopped_by(self) -> str | None:

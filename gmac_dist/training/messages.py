@@ -1,5 +1,6 @@
 """What passes between driver, learner and workers: plain data and NumPy arrays."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -28,6 +29,7 @@ class Gradient(NamedTuple):
     values: np.ndarray
     samples: int
     metrics: np.ndarray
+    seconds: Mapping[str, float] = {}  # By phase, unless a chunk carries them.
 
 
 class HeldBatch(NamedTuple):
@@ -77,6 +79,7 @@ class Chunk:
     notes: Notes
     seconds: dict[str, float] = field(default_factory=dict)  # By phase.
     peak_memory_mb: float = 0.0
+    peak_gpu_memory_mb: float = 0.0
 
 
 class Episode(NamedTuple):
@@ -85,6 +88,15 @@ class Episode(NamedTuple):
     slot: int
     score: float
     length: int
+
+
+class Staleness(NamedTuple):
+    """How many updates old the chunks of one update were."""
+
+    update: int
+    batch: int  # Steps.
+    mean: float
+    max: int
 
 
 class Snapshot(NamedTuple):

@@ -1,14 +1,15 @@
 """The workers as the learner sees them, and the pool that runs them in its own process."""
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate, pairwise
 from typing import Any, Protocol
 
 import numpy as np
 
-from gmac_dist.training.messages import Job, Share, Weights
+from gmac_dist.training.messages import Chunk, Gradient, Job, Share, Weights
+from gmac_dist.training.timing import Meter
 from gmac_dist.training.worker import Worker
 
 
@@ -17,11 +18,15 @@ class PoolLog:
     """What has happened to the workers since the learner last asked."""
 
     lost: int = 0
+    slot_moves: int = 0
     notices: list[str] = field(default_factory=list)
 
 
 class Pool(Protocol):
     """Each worker has at most one request in flight, which bounds the results that can wait."""
+
+    meter: Meter
+    """The pool knows when the learner waits and sends, so the rest of its time is learning."""
 
     @property
     def generation(self) -> int:
@@ -73,7 +78,7 @@ class LocalPool:
             self._workers, split_slots(job.settings.envs, [1] * size), strict=True
         ):
             worker.assign(slots, generation)
-        self.generation = generation + 1
+        self.generation, self.meter = generation + 1, Meter()
         self._results: deque[tuple[int, Any]] = deque()
 
     def idle(self) -> list[int]:
@@ -85,10 +90,10 @@ class LocalPool:
         return len(self._results)
 
     def collect(self, worker: int, weights: Weights) -> None:
-        self._results.append((worker, self._workers[worker].collect(weights)))
+        self._call(worker, lambda: self._workers[worker].collect(weights))
 
     def differentiate(self, worker: int, weights: Weights, share: Share) -> None:
-        self._results.append((worker, self._workers[worker].differentiate(weights, share)))
+        self._call(worker, lambda: self._workers[worker].differentiate(weights, share))
 
     def receive(self, timeout: float) -> tuple[int, Any] | None:
         return self._results.popleft() if self._results else None
@@ -102,3 +107,9 @@ class LocalPool:
     def close(self) -> None:
         for worker in self._workers:
             worker.close()
+
+    def _call(self, worker: int, work: Callable[[], Chunk | Gradient]) -> None:
+        with self.meter.phase("waiting"):
+            result = work()
+        self.meter.add_worker_seconds(result.seconds)
+        self._results.append((worker, result))

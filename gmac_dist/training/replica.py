@@ -34,9 +34,11 @@ class Replica:
         steps = join(rollouts, self.device)
         stacks = stack_frames(steps.frames, steps.ages)
         observations = stacks[:-1].flatten(0, 1)
-        predictions = steps.predictions
+        predictions, log_probs = steps.predictions, steps.log_probs
         if stale:
-            predictions = self._predict(observations).view_as(predictions)
+            features = self._features(observations).unflatten(0, log_probs.shape)
+            predictions = self.model.critic(features)
+            log_probs, _ = self.model.actor.assess(features, steps.actions)
         next_predictions = torch.cat([predictions[1:], self._predict(stacks[-1]).unsqueeze(0)])
         if steps.final_frames.numel():
             depth, cut = len(steps.final_frames), steps.truncated.T
@@ -46,7 +48,12 @@ class Replica:
 
         flags = steps.terminated, steps.truncated
         *estimates, fit = self._estimate(
-            steps.rewards, *flags, predictions, next_predictions, steps.keys
+            steps.rewards,
+            *flags,
+            predictions,
+            next_predictions,
+            log_probs - steps.log_probs,
+            steps.keys,
         )
         per_step = (steps.actions, steps.log_probs, *estimates)
         return Samples(observations, *(field.flatten(0, 1) for field in per_step)), fit
@@ -59,8 +66,11 @@ class Replica:
         return metrics
 
     def _predict(self, observations: Tensor) -> Tensor:
+        return self.model.critic(self._features(observations))
+
+    def _features(self, observations: Tensor) -> Tensor:
         parts = observations.split(_FORWARD_ROWS[self.device.type])
-        return self.model.critic(torch.cat([self.model(part) for part in parts]))
+        return torch.cat([self.model(part) for part in parts])
 
     def _advantages_and_targets(
         self,
@@ -69,11 +79,14 @@ class Replica:
         truncated: Tensor,
         predictions: Tensor,
         next_predictions: Tensor,
+        log_ratios: Tensor,
         keys: Tensor,
     ) -> tuple[Tensor, Tensor, Tensor]:
         critic, gamma, lam = self.model.critic, self.settings.gamma, self.settings.lam
         rewards = rewards * self.model.scaling.reward_gain
         transitions = Transitions.from_flags(rewards, terminated, truncated, gamma, lam)
+        if self.settings.algo == "impala":
+            transitions = transitions._replace(ratios=log_ratios.clamp(max=0).exp())
         values = critic.distribution(predictions).mean
         advantages = gae(transitions, values, critic.distribution(next_predictions).mean)
         returns = values + advantages

@@ -6,9 +6,9 @@ import numpy as np
 
 from gmac_dist.agent.model import ActorCritic
 from gmac_dist.training.messages import Job, Snapshot
+from gmac_dist.training.normalizers import RunningStatistics
 from gmac_dist.training.optimizer import Optimizer
 from gmac_dist.training.replica import Replica
-from gmac_dist.training.statistics import RunningStatistics
 from gmac_dist.training.tally import Tally
 
 

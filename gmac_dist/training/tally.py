@@ -6,7 +6,7 @@ from statistics import fmean
 
 from gmac_dist.config import Settings
 from gmac_dist.training.messages import Chunk, Episode
-from gmac_dist.training.timing import add_seconds
+from gmac_dist.training.timing import Costs, add_up
 
 SCORE_WINDOW = 100
 TARGET_WINDOW = 20
@@ -21,6 +21,7 @@ class Tally:
     updates: int = 0
     episodes: int = 0
     workers_lost: int = 0
+    slot_moves: int = 0
     generation: int = 0
     staleness_counts: list[int] = field(default_factory=list)  # Chunks trained on, by age.
     recent_scores: list[float] = field(default_factory=list)
@@ -29,6 +30,8 @@ class Tally:
     timed_seconds: float = 0.0
     learner_seconds: dict[str, float] = field(default_factory=dict)  # By phase.
     worker_seconds: dict[str, float] = field(default_factory=dict)  # By phase, over all workers.
+    timed_bytes: dict[str, float] = field(default_factory=dict)  # By what was sent.
+    gpu_busy_seconds: float = 0.0
 
     def count(self, chunks: Sequence[Chunk], seconds: float) -> list[Episode]:
         """Add chunks, whether trained on or dropped, and return the episodes that they ended."""
@@ -42,8 +45,6 @@ class Tally:
         self.steps += sum(chunk.steps for chunk in chunks)
         self.episodes += len(episodes)
         self.recent_scores = [*self.recent_scores, *(e.score for e in episodes)][-SCORE_WINDOW:]
-        for chunk in chunks:
-            add_seconds(self.worker_seconds, chunk.seconds)
         return episodes
 
     def count_update(self, staleness: Sequence[int]) -> None:
@@ -51,6 +52,11 @@ class Tally:
         self.staleness_counts += [0] * (max(staleness) + 1 - len(self.staleness_counts))
         for age in staleness:
             self.staleness_counts[age] += 1
+
+    def count_costs(self, costs: Costs) -> None:
+        add_up(self.learner_seconds, costs.learner_seconds)
+        add_up(self.worker_seconds, costs.worker_seconds)
+        add_up(self.timed_bytes, costs.bytes)
 
     def score(self, window: int = SCORE_WINDOW) -> float | None:
         return fmean(self.recent_scores[-window:]) if self.recent_scores else None

@@ -1,6 +1,9 @@
-"""Where the time goes."""
+"""Where the time and the bytes go."""
 
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from time import perf_counter
+from typing import NamedTuple
 
 
 class Stopwatch:
@@ -11,7 +14,7 @@ class Stopwatch:
     def lap(self, phase: str) -> None:
         """Charge the time since the previous lap to `phase`."""
         now = perf_counter()
-        self._seconds[phase] = self._seconds.get(phase, 0.0) + now - self._last
+        add_up(self._seconds, {phase: now - self._last})
         self._last = now
 
     def take(self) -> dict[str, float]:
@@ -20,6 +23,42 @@ class Stopwatch:
         return seconds
 
 
-def add_seconds(totals: dict[str, float], seconds: dict[str, float]) -> None:
-    for phase, amount in seconds.items():
-        totals[phase] = totals.get(phase, 0.0) + amount
+class Costs(NamedTuple):
+    learner_seconds: dict[str, float]
+    worker_seconds: dict[str, float]
+    bytes: dict[str, float]
+
+
+class Meter:
+    """The learner's account of its own time, its workers' time, and the bytes between them."""
+
+    def __init__(self) -> None:
+        self.watch = Stopwatch()
+        self._worker_seconds: dict[str, float] = {}
+        self._bytes: dict[str, float] = {}
+
+    @contextmanager
+    def phase(self, name: str) -> Iterator[None]:
+        """Time outside any phase counts as learning."""
+        self.watch.lap("learning")
+        try:
+            yield
+        finally:
+            self.watch.lap(name)
+
+    def add_worker_seconds(self, seconds: Mapping[str, float]) -> None:
+        add_up(self._worker_seconds, seconds)
+
+    def add_bytes(self, kind: str, size: int, *, crosses_network: bool) -> None:
+        add_up(self._bytes, {kind: size, "network": size * crosses_network})
+
+    def take(self) -> Costs:
+        self.watch.lap("learning")
+        costs = Costs(self.watch.take(), self._worker_seconds, self._bytes)
+        self._worker_seconds, self._bytes = {}, {}
+        return costs
+
+
+def add_up(totals: dict[str, float], amounts: Mapping[str, float]) -> None:
+    for name, amount in amounts.items():
+        totals[name] = totals.get(name, 0.0) + amount

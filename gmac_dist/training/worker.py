@@ -1,11 +1,14 @@
 """A worker: plays its slots, and returns the rollout or what the loss makes of it."""
 
+from time import sleep
+
 import torch
 
 from gmac_dist.agent.loss import Samples
 from gmac_dist.agent.model import to_array
 from gmac_dist.machine import peak_memory_mb
 from gmac_dist.rl.noise import Purpose, slot_keys
+from gmac_dist.training import gpu
 from gmac_dist.training.graphs import graphed
 from gmac_dist.training.messages import Chunk, Gradient, HeldBatch, Job, Share, Weights
 from gmac_dist.training.replica import Replica
@@ -14,8 +17,9 @@ from gmac_dist.training.timing import Stopwatch
 
 
 class Worker:
-    def __init__(self, job: Job, device: str, threads: int) -> None:
-        self._job, self._threads = job, threads
+    def __init__(self, job: Job, device: str, threads: int, delay: float = 0.0) -> None:
+        """`delay` is the seconds per chunk that make this worker a straggler."""
+        self._job, self._threads, self._delay = job, threads, delay
         self._replica = replica = Replica(job, device)
         self._backward = graphed(lambda *s: (replica.backward(Samples(*s)),), replica.device)
         self._watch = Stopwatch()
@@ -36,6 +40,9 @@ class Worker:
         assert self._sampler is not None
         settings = self._job.settings
         self._load(weights)
+        if self._delay:
+            sleep(self._delay)
+            self._watch.lap("delay")
         rollout, notes = self._sampler.sample(self._watch)
         chunk = Chunk(weights.version, self._slots, rollout.rewards.size, rollout, notes)
         if settings.send == "gradients":
@@ -48,6 +55,7 @@ class Worker:
                 chunk.payload = self._gradient(samples)
             self._watch.lap("learning")
         chunk.seconds, chunk.peak_memory_mb = self._watch.take(), peak_memory_mb()
+        chunk.peak_gpu_memory_mb = gpu.peak_memory_mb(self._replica.device)
         return chunk
 
     def differentiate(self, weights: Weights, share: Share) -> Gradient:
@@ -57,7 +65,7 @@ class Worker:
         rows, advantages = (torch.tensor(part, device=self._replica.device) for part in share)
         gradient = self._gradient(self._held.select(rows)._replace(advantages=advantages))
         self._watch.lap("learning")
-        return gradient
+        return gradient._replace(seconds=self._watch.take())
 
     def close(self) -> None:
         if self._sampler is not None:

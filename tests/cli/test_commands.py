@@ -42,7 +42,7 @@ def test_train_resume_and_eval_a_module_in_the_current_folder(tmp_path):
 
 def test_an_id_registered_only_in_the_launching_script(tmp_path):
     script = MODULE.replace('"my_envs:Mine"', "Mine") + (
-        "import gmac_dist\nassert gmac_dist.train('Mine-v0', steps=1, workers=1).summary['episodes']"
+        "import gmac_dist\nassert gmac_dist.train('Mine-v0', steps=1, workers=1).summary['score']"
     )
     (tmp_path / "launch.py").write_text(script)
     subprocess.run([sys.executable, "launch.py"], cwd=tmp_path, check=True)

@@ -24,7 +24,7 @@ def test_counts_as_people_type_them(text):
     "content",
     [
         "lr: 1e-4\nsteps: 1e7\ntarget_score: 18\nseed: 10\n",
-        "\ufeff# mine\r\n---\r\nlr: '0.0001'\r\nsteps: 10M  # a day\r\ntarget-score: +18\r\nseed: 010",
+        "\ufeff# mine\r\n---\r\nlr: '0.0001'\r\nsteps: 10M # x\r\ntarget-score: +18\r\nseed: 010",
         "lr: 1.0E-4\nsteps: 1.0e+7\ntarget_score: 18.0\nseed: 10\n".encode("utf-16"),
         '{"lr": 1e-4, "steps": 10000000, "target_score": 18, "seed": 10}',
     ],

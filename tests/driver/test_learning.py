@@ -19,6 +19,7 @@ from tests.toys import TwoPeaks
         {"algo": "a2c"},
         {"algo": "a2c", "send": "gradients"},
         {"algo": "a3c"},
+        {"algo": "impala"},
     ],
     ids=str,
 )
@@ -28,7 +29,7 @@ def test_cartpole(out, method, critic):
     )
     assert run.summary["stopped_by"] == "target_score"
     assert pd.read_csv(out / "episodes.csv")["score"].tail(20).mean() >= 475
-    assert (run.summary["staleness_max"] > 0) == (method["algo"] == "a3c")
+    assert (run.summary["staleness_max"] > 0) == (method["algo"] in ("a3c", "impala"))
     assert_consistent(out)
 
 

@@ -4,14 +4,7 @@ import ipaddress
 import shlex
 import subprocess
 
-import pytest
-
-from tests.support import GMAC, logged_steps, running, wait_until
-
-namespaces = pytest.mark.skipif(
-    subprocess.run("unshare -nm ip link", shell=True, capture_output=True).returncode != 0,
-    reason="needs the right to make namespaces",
-)
+from tests.support import GMAC, logged_steps, namespaces, running, wait_until
 
 
 def test_every_socket_is_on_loopback(out):

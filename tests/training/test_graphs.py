@@ -14,10 +14,11 @@ cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
 @pytest.mark.parametrize("critic", ["gmac", "scalar"])
 @pytest.mark.parametrize("env", ["Pong", "Pendulum-v1"])
-def test_the_captured_steps_never_read_values_on_the_host(env, critic):
+@pytest.mark.parametrize("algo", ["ppo", "impala"])
+def test_the_captured_steps_never_read_values_on_the_host(algo, env, critic):
     """Meta tensors have no values, so whatever would break a capture raises here, without a GPU."""
     job = make_job(
-        env, critic=critic, envs=2, rollout=4, optimizer="rmsprop"
+        env, algo=algo, critic=critic, envs=2, rollout=4, optimizer="rmsprop"
     )  # Adam has no meta form.
     rollout = make_worker(job).collect(first_weights(job)).payload
     state = TrainingState(job, "cpu")
@@ -32,7 +33,7 @@ def test_the_captured_steps_never_read_values_on_the_host(env, critic):
     _, actions = sampler._choose_actions(steps.frames[: job.task.stack], steps.ages[:1], noise)
     flags, predictions = (steps.terminated, steps.truncated), [steps.predictions] * 2
     estimates = state.replica._advantages_and_targets(
-        steps.rewards, *flags, *predictions, steps.keys
+        steps.rewards, *flags, *predictions, steps.log_probs, steps.keys
     )
     rule = TrainOnRollouts(state.replica, state.optimizer, pool=None)
     (metrics,) = rule._descend(*Samples(*(field.to("meta") for field in samples)))

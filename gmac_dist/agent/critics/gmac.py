@@ -9,7 +9,7 @@ from gmac_dist.agent.torsos import orthogonal
 from gmac_dist.config import Settings
 from gmac_dist.rl.energy import energy_loss
 from gmac_dist.rl.mixture import GaussianMixture
-from gmac_dist.rl.noise import Purpose, uniform
+from gmac_dist.rl.noise import Purpose, derive, uniform
 from gmac_dist.rl.sr_lambda import sr_lambda
 
 
@@ -32,10 +32,15 @@ class MixtureCritic(Critic):
         return GaussianMixture(logits.softmax(-1), means, variances)
 
     def targets(self, experience: Experience) -> Tensor:
-        picks = uniform(experience.keys, Purpose.COMPONENT, self.particles)
-        draws = self.distribution(experience.next_predictions).particles(picks)
-        replacements = uniform(experience.keys, Purpose.REPLACEMENT, self.particles)
-        return sr_lambda(experience.transitions, draws, replacements)
+        def draw(predictions: Tensor, keys: Tensor) -> tuple[Tensor, Tensor]:
+            picks = uniform(keys, Purpose.COMPONENT, self.particles)
+            replacements = uniform(keys, Purpose.REPLACEMENT, self.particles)
+            return self.distribution(predictions).particles(picks), replacements
+
+        transitions, keys, fallback = experience.transitions, experience.keys, None
+        if transitions.ratios is not None:
+            fallback = draw(experience.predictions, derive(keys, Purpose.CORRECTION, 1).squeeze(-1))
+        return sr_lambda(transitions, *draw(experience.next_predictions, keys), fallback)
 
     def loss(self, predictions: Tensor, targets: Tensor) -> Tensor:
         return energy_loss(self.distribution(predictions), GaussianMixture.from_particles(targets))

@@ -1,0 +1,56 @@
+#!/usr/bin/env bash
+# Train on a Ray cluster that lives for one Slurm job. From the checkout, with `gmac` on the PATH:
+#
+#   sbatch cluster/slurm.sbatch Pong --steps 200M
+#
+# Two minutes before its time is up the job saves and requeues itself, and then carries on.
+#
+#SBATCH --job-name=gmac
+#SBATCH --nodes=3
+#SBATCH --ntasks-per-node=1
+#SBATCH --cpus-per-task=16
+#SBATCH --time=04:00:00
+#SBATCH --requeue
+#SBATCH --signal=B:USR1@120
+#SBATCH --open-mode=append
+set -euo pipefail
+
+node_script=${GMAC_CHECKOUT:-$SLURM_SUBMIT_DIR}/cluster/node.sh
+mapfile -t hosts < <(scontrol show hostnames "$SLURM_JOB_NODELIST")
+
+# This job's own token, port and temporary folder, since other jobs may share its machines.
+RAY_AUTH_TOKEN=$(python -c 'import secrets; print(secrets.token_hex(32))')
+export RAY_AUTH_TOKEN RAY_AUTH_MODE=token
+port=$(python -c 'import socket; print(socket.create_server(("", 0)).getsockname()[1])')
+export RAY_TMPDIR=/tmp/gmac-$SLURM_JOB_ID-${SLURM_RESTART_COUNT:-0}
+address=${hosts[0]}:$port
+
+nodes=()
+trap 'kill "${nodes[@]}" 2>/dev/null || true; wait' EXIT
+
+start_node() {
+  srun --nodes=1 --ntasks=1 --nodelist="$1" --cpus-per-task="$SLURM_CPUS_PER_TASK" \
+    "$node_script" --num-cpus "$SLURM_CPUS_PER_TASK" "${@:2}" >/dev/null &
+  nodes+=($!)
+}
+
+# The driver runs here, on the first host, beside the head.
+start_node "${hosts[0]}" --head --port "$port" --include-dashboard false
+for host in "${hosts[@]:1}"; do
+  start_node "$host" --address "$address"
+done
+
+# Wait for every node, so that the learner lands on a GPU if any of them has one.
+timeout 600 python - "$address" "${#hosts[@]}" <<'END'
+import sys, time, ray
+
+ray.init(sys.argv[1], logging_level="ERROR")
+while sum(node["Alive"] for node in ray.nodes()) < int(sys.argv[2]):
+    time.sleep(1)
+END
+
+gmac train --out "runs/slurm-$SLURM_JOB_ID" "$@" --address "$address" --resume &
+driver=$!
+trap 'kill "$driver"; wait "$driver" || true; scontrol requeue "$SLURM_JOB_ID"; exit' USR1
+trap 'kill "$driver"; wait "$driver"' TERM
+wait "$driver"

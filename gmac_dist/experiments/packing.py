@@ -1,0 +1,133 @@
+"""Runs trials side by side, as many as fit without sharing a core or a GPU."""
+
+import os
+import subprocess
+import sys
+from collections import deque
+from collections.abc import Callable, Generator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from time import sleep
+from typing import NamedTuple, Protocol
+
+from gmac_dist.experiments.trial import Trial
+from gmac_dist.machine import usable_cores
+from gmac_dist.runs.logs import METRICS_FILE
+from gmac_dist.runtime.backends import Backend
+from gmac_dist.runtime.cluster import JoinedCluster
+from gmac_dist.runtime.placement import Planner
+
+
+class Booking(NamedTuple):
+    trial: Trial
+    planner: Planner
+
+
+@dataclass
+class Lease:
+    cores: list[int] = field(default_factory=list)  # To pin the trial to, if any.
+    gpu: str | None = None
+
+
+@dataclass
+class Running:
+    trial: Trial
+    lease: Lease
+    process: subprocess.Popen[bytes]
+    logged_before: int
+
+    @property
+    def has_stepped(self) -> bool:
+        return _logged(self.trial) > max(self.logged_before, 1)
+
+
+class Space(Protocol):
+    def lease(self, planner: Planner, running: Sequence[Running]) -> Lease | None:
+        """Room beside the running trials. There is always room if there are none."""
+
+
+class MachineSpace:
+    def __init__(self, gpus: int) -> None:
+        allowed = (
+            sorted(os.sched_getaffinity(0)) if sys.platform == "linux" else range(usable_cores())
+        )
+        self._cores = list(allowed[: usable_cores()])
+        visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+        self._gpus = visible.split(",")[:gpus] if visible else list(map(str, range(gpus)))
+
+    def lease(self, planner: Planner, running: Sequence[Running]) -> Lease | None:
+        learner, workers = planner.on_machine(len(self._cores), len(self._gpus))
+        needed = min(len(self._cores), learner.threads + sum(seat.threads for seat in workers))
+        taken = {core for run in running for core in run.lease.cores or self._cores}
+        cores = [core for core in self._cores if core not in taken][:needed]
+        gpus = [gpu for gpu in self._gpus if all(gpu != run.lease.gpu for run in running)]
+        on_gpu = any(seat.device == "cuda" for seat in (learner, *workers))
+        if len(cores) < needed or (on_gpu and not gpus):
+            return None
+        return Lease(cores if needed < len(self._cores) else [], gpus[0] if on_gpu else None)
+
+
+class ClusterSpace:
+    """Ray's reservations keep trials apart, once each has made its own."""
+
+    def __init__(self, cluster: JoinedCluster) -> None:
+        self._cluster = cluster
+
+    def lease(self, planner: Planner, running: Sequence[Running]) -> Lease | None:
+        if not running:
+            return Lease()
+        placed = all(run.has_stepped for run in running)
+        return Lease() if placed and planner.fits(self._cluster.survey().free) else None
+
+
+def space_of(backend: Backend) -> Space:
+    if isinstance(backend, JoinedCluster):
+        return ClusterSpace(backend)
+    return MachineSpace(int(backend.report()[0].total.gpus))
+
+
+def run_packed(
+    bookings: Sequence[Booking], space: Space, check: Callable[[], None], *, alone: bool = False
+) -> Generator[tuple[Trial, str | None], None, None]:
+    """Each trial as it ends, with its error if it failed. Leaving early stops those that run."""
+    waiting = deque(bookings)
+    running: list[Running] = []
+    try:
+        while waiting or running:
+            check()
+            if (
+                waiting
+                and not (alone and running)
+                and (lease := space.lease(waiting[0].planner, running))
+            ):
+                trial = waiting.popleft().trial
+                devices = {"CUDA_VISIBLE_DEVICES": lease.gpu} if lease.gpu else {}
+                running.append(
+                    Running(trial, lease, trial.start(lease.cores, devices), _logged(trial))
+                )
+                continue
+            sleep(0.25 if isinstance(space, MachineSpace) else 1.0)
+            for run in [run for run in running if run.process.poll() is not None]:
+                running.remove(run)
+                yield run.trial, _error_of(run)
+    finally:
+        for run in running:
+            run.process.terminate()
+        for run in running:
+            run.process.communicate()
+
+
+def _error_of(run: Running) -> str | None:
+    run.process.communicate()
+    trial, status = run.trial, run.process.returncode
+    if status and not trial.error_file.exists():
+        trial.error_file.write_text(
+            f"Its process ended with status {status}. See {trial.log_file.name}."
+        )
+    return trial.error_file.read_text() if status else None
+
+
+def _logged(trial: Trial) -> int:
+    """Lines in the run's metrics."""
+    file = Path(trial.folder, METRICS_FILE)
+    return file.read_bytes().count(b"\n") if file.exists() else 0

@@ -1,0 +1,54 @@
+"""The share of the machine that a study gives to each of its runs."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from gmac_dist.config import Request, Settings
+from gmac_dist.config.presets import Values
+from gmac_dist.driver.jobs import job_for
+from gmac_dist.envs.task import Task
+from gmac_dist.runtime.backends import Backend
+from gmac_dist.runtime.cluster import JoinedCluster
+from gmac_dist.runtime.placement import Planner
+
+_USUAL_WORKERS = 4
+
+
+class Shape(NamedTuple):
+    arm: Values
+    settings: Settings
+    task: Task
+
+
+def fixed_share(shapes: Sequence[Shape], backend: Backend) -> Values:
+    """Whatever the user left open, settled once, so that it is the same for every arm.
+
+    Async and sync differ only with two workers or more, so there are two if the copies allow.
+    """
+    asked, nodes = backend.resources, [node.total for node in backend.report()]
+    joined, images = isinstance(backend, JoinedCluster), any(s.task.spaces.images for s in shapes)
+    cores = int(sum(node.cpus for node in nodes)) - joined * (asked.learner_cpus or 1)
+    workers = asked.workers
+    if workers is None:
+        fitting = cores // (asked.cpus_per_worker or 1)
+        most = min(_USUAL_WORKERS, max(1 if joined else 2, fitting))
+        workers = max(n for n in range(1, most + 1) if not any(s.settings.envs % n for s in shapes))
+    most_workers = max(1, *(shape.arm.get("workers") or workers for shape in shapes))
+    # One machine goes to one image run at a time. A cluster is shared out in small equal parts.
+    whole = images and not joined and workers > 0
+    share: Values = {
+        "workers": workers,
+        "cpus_per_worker": asked.cpus_per_worker or (max(1, cores // most_workers) if whole else 1),
+        "device": backend.device,
+    }
+    if joined:  # Otherwise each would depend on what happens to be free.
+        share |= {"learner_cpus": 1, "worker_device": "cpu"}
+    return share | {
+        k: v for k, v in asked.model_dump().items() if k in share and v not in (None, "auto")
+    }
+
+
+def planner_for(values: Values, task: Task) -> Planner:
+    """`values` are a run's settings, its device among them."""
+    request = Request.parse(values)
+    return Planner.of(job_for(request, task, values["device"]), request.resources, values["device"])

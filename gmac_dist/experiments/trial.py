@@ -1,0 +1,86 @@
+"""One run of a study, in a process of its own. `python -m` on this module is that process."""
+
+import fcntl
+import json
+import os
+import signal
+import subprocess
+import sys
+import threading
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from gmac_dist.driver.command import Command
+from gmac_dist.errors import GmacError
+from gmac_dist.machine import keep_freed_memory, process_began
+
+
+@dataclass(frozen=True)
+class Trial:
+    name: str
+    folder: str
+    values: dict[str, Any]  # The settings of `gmac train`.
+    episodes: int = 0  # To evaluate afterwards.
+    steady_seconds: float = float("inf")
+
+    @property
+    def log_file(self) -> Path:
+        return Path(f"{self.folder}.log")
+
+    @property
+    def error_file(self) -> Path:
+        return Path(f"{self.folder}.error")
+
+    def start(self, cores: list[int], environment: Mapping[str, str]) -> subprocess.Popen[bytes]:
+        """The process stops, saving the run, when its standard input closes: also if we die."""
+        self.log_file.parent.mkdir(parents=True, exist_ok=True)
+        self.error_file.unlink(missing_ok=True)
+        order = json.dumps({"trial": asdict(self), "cores": cores})
+        with self.log_file.open("ab") as log:
+            return subprocess.Popen(
+                [sys.executable, "-P", "-m", __name__, order],
+                stdin=subprocess.PIPE,
+                stdout=log,
+                stderr=log,
+                env=os.environ | dict(environment),
+                start_new_session=True,
+            )
+
+    def carry_out(self) -> None:
+        from gmac_dist.config import Request
+        from gmac_dist.driver.saved import stored_evaluation
+        from gmac_dist.driver.train import start_run
+
+        request, env = Request.parse(self.values | {"out": self.folder}), self.values["env"]
+        with Command(process_began(), steady_seconds=self.steady_seconds).running() as command:
+            start_run(request, env, command, resume=True)
+        if self.episodes:
+            stored_evaluation(Path(self.folder), self.episodes, env)
+
+
+def _stop_with_parent() -> None:
+    os.read(sys.stdin.fileno(), 1)
+    os.kill(os.getpid(), signal.SIGTERM)
+
+
+def _main(order: dict[str, Any]) -> int:
+    trial = Trial(**order["trial"])
+    if order["cores"] and sys.platform == "linux":
+        os.sched_setaffinity(0, order["cores"])
+    threading.Thread(target=_stop_with_parent, daemon=True).start()
+    keep_freed_memory()
+    with trial.log_file.open("a") as turn:
+        fcntl.flock(turn, fcntl.LOCK_EX)  # The process of a killed study may still be saving.
+        try:
+            trial.carry_out()
+        except GmacError as error:
+            trial.error_file.write_text(str(error))
+            print(f"Error: {error}", file=sys.stderr)
+            return 1
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(_main(json.loads(sys.argv[1])))

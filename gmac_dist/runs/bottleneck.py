@@ -1,0 +1,57 @@
+"""Names what limits a run's speed, from its time breakdown."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+Breakdown = Mapping[str, Mapping[str, float]]
+"""Seconds by role (learner, workers) and by phase."""
+
+_CAUSES = {
+    ("learner", "learning"): (
+        "the learner",
+        "More workers gain little. Use a GPU, fewer --epochs, or --send gradients.",
+    ),
+    ("learner", "transfer"): (
+        "transfer",
+        "Send fewer, larger messages: raise --rollout or --envs, or use fewer workers.",
+    ),
+    ("workers", "emulation"): ("the environment", "Add workers and cores."),
+    ("workers", "inference"): (
+        "inference",
+        "Give each worker more copies with --envs, add workers, or use --worker-device cuda.",
+    ),
+    ("workers", "learning"): (
+        "the workers' backward pass",
+        "Add workers, use --worker-device cuda, or --send rollouts to a GPU learner.",
+    ),
+    ("workers", "transfer"): (
+        "transfer",
+        "Send fewer, larger messages: raise --rollout, --envs or --minibatch.",
+    ),
+    ("workers", "delay"): ("the injected delay", "Under --schedule async nobody waits for it."),
+}
+
+
+class Bottleneck(NamedTuple):
+    name: str
+    role: str
+    share: float  # Of that role's time.
+    advice: str
+
+    @property
+    def sentence(self) -> str:
+        whose = "the learner's" if self.role == "learner" else "the workers'"
+        return f"The bottleneck is {self.name}, at {self.share:.0%} of {whose} time."
+
+
+def find_bottleneck(breakdown: Breakdown) -> Bottleneck | None:
+    """The work that fills most of the wall clock. None if the run never got past warm-up."""
+    if not all(breakdown.values()):
+        return None
+    shares = {
+        (role, phase): breakdown[role].get(phase, 0) / sum(breakdown[role].values())
+        for role, phase in _CAUSES
+    }
+    role, phase = max(shares, key=shares.__getitem__)
+    name, advice = _CAUSES[role, phase]
+    return Bottleneck(name, role, shares[role, phase], advice)

@@ -1,0 +1,28 @@
+"""An environment on its own, under random actions."""
+
+from time import perf_counter
+
+import numpy as np
+from gymnasium.spaces import Discrete, flatdim
+
+from gmac_dist.training.messages import Job
+
+
+class FreeRun:
+    def __init__(self, job: Job, copies: int, threads: int) -> None:
+        self._envs = job.task.build(copies, threads, job.settings)
+        self._envs.reset(np.arange(copies))
+        generator, space = np.random.default_rng(0), job.task.spaces.action
+        self._actions: np.ndarray
+        if isinstance(space, Discrete):
+            self._actions = generator.integers(flatdim(space), size=(1024, copies))
+        else:
+            self._actions = generator.uniform(-1, 1, (1024, copies, flatdim(space)))
+
+    def steps_per_second(self, seconds: float) -> float:
+        began, rounds = perf_counter(), 0
+        while (elapsed := perf_counter() - began) < seconds:
+            self._envs.send(self._actions[rounds % len(self._actions)])
+            self._envs.receive()
+            rounds += 1
+        return rounds * self._actions.shape[1] / elapsed
