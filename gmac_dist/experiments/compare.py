@@ -116,7 +116,7 @@ class Comparison:
     def _bookings(self, study: Study, folder: Path, tasks: dict[str, Task]) -> list[Booking]:
         common, bookings = self.request.as_values(), []
         for path, seed, entry in study.runs():
-            values = common | entry.arm | entry.values | {"seed": seed, "out": None}
+            values: Values = common | entry.arm | entry.values | {"seed": seed, "out": None}
             name = f"{values['env']}, {label(entry.arm)}, seed {seed}"
             trial = Trial(name, str(folder / path), values, self.episodes)
             bookings.append(Booking(trial, planner_for(values, tasks[values["env"]])))

@@ -13,7 +13,7 @@ from gmac_dist.runtime.parcel import Parcel
 from gmac_dist.runtime.placement import Placement, Planner
 from gmac_dist.runtime.pool import RayPool
 from gmac_dist.runtime.recruiter import Recruiter
-from gmac_dist.runtime.worker_actor import spawn, take_seat
+from gmac_dist.runtime.worker_actor import spawn, take_seat, traceback_of
 from gmac_dist.training.learner import Learner, Progress
 from gmac_dist.training.messages import Snapshot
 
@@ -83,7 +83,7 @@ class RemoteLearner:
         except RayTaskError as error:
             if isinstance(error.cause, GmacError):
                 raise TrainingError(str(error.cause)) from None
-            raise TrainingError(f"The learner failed:\n{error.traceback_str}") from None
+            raise TrainingError(f"The learner failed:\n{traceback_of(error)}") from None
         except (RayError, TimeoutError) as error:
             raise LearnerLostError(str(error)) from None
         except ConnectionError as error:

@@ -17,7 +17,7 @@ from gmac_dist.runtime.placement import Placement, Seat
 from gmac_dist.runtime.recruiter import Recruiter
 from gmac_dist.runtime.roster import Post, Roster
 from gmac_dist.runtime.wire import Wire
-from gmac_dist.runtime.worker_actor import WorkerActor, spawn
+from gmac_dist.runtime.worker_actor import WorkerActor, spawn, traceback_of
 from gmac_dist.training.messages import Share, Weights
 from gmac_dist.training.pool import PoolLog
 from gmac_dist.training.timing import Meter
@@ -112,7 +112,8 @@ class RayPool:
 
     def describe(self) -> list[dict[str, Any]]:
         return [
-            asdict(member.seat) | {"pid": member.pid, "slots": len(member.post.slots)}
+            asdict(member.seat)
+            | {"pid": member.pid, "slots": len(member.post.slots) * member.ready}
             for member in self._members.values()
         ]
 
@@ -186,7 +187,7 @@ class RayPool:
         elif isinstance(error.cause, TrainingError):
             raise error.cause from None
         else:
-            self._lose(number, f"raised {error.cause!r:.200}", error.traceback_str, "failed")
+            self._lose(number, f"raised {error.cause!r:.200}", traceback_of(error), "failed")
 
     def _lose(self, number: int, what: str, detail: str, kind: str) -> None:
         member = self._members[number]

@@ -6,6 +6,7 @@ from typing import Any
 import ray
 import torch
 from ray.actor import ActorHandle
+from ray.exceptions import RayTaskError
 
 from gmac_dist.machine import keep_freed_memory, usable_cores
 from gmac_dist.runtime.compression import PackedRollout
@@ -27,6 +28,11 @@ def take_seat(seat: Seat) -> int:
     torch.set_num_threads(threads)
     keep_freed_memory()
     return threads
+
+
+def traceback_of(error: RayTaskError) -> str:
+    """What Ray prints for it, less the coloured heading."""
+    return str(error).partition("\n")[2]
 
 
 @ray.remote

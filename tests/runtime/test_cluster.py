@@ -98,7 +98,7 @@ def test_a_run_survives_every_kind_of_fault(cluster, out, algo):
         survive(actors("Worker")[0].kill, "died", workers=2, restarted=1)
         frozen = actors("Worker")[0]
         survive(frozen.suspend, "hung", workers=2, restarted=1)
-        assert not alive(frozen)
+        wait_until(lambda: not alive(frozen), seconds=15)
         survive(
             lambda: cluster.kill_node(cluster.nodes.pop()), "slots move", workers=1, restarted=32
         )

@@ -1,0 +1,29 @@
+"""What LZ4 gains on Atari rollouts, and on which links that pays."""
+
+import time
+
+from gmac_dist.config import Request
+from gmac_dist.driver.jobs import job_for
+from gmac_dist.envs.lookup import find_task
+from gmac_dist.runtime.compression import PackedRollout
+from gmac_dist.training.messages import Weights
+from gmac_dist.training.replica import Replica
+from gmac_dist.training.worker import Worker
+
+for game in ("Pong", "Breakout", "Qbert", "Seaquest"):
+    job = job_for(Request.parse({"env": game, "envs": 8, "rollout": 128}), find_task(game), "cpu")
+    worker = Worker(job, "cpu", threads=1)
+    worker.assign(range(8), generation=0)
+    rollout = worker.collect(Weights(0, Replica(job, "cpu").flat.values.numpy())).payload
+    began = time.perf_counter()
+    packed = PackedRollout.of(rollout)
+    packed.unpack()
+    seconds, raw, sent = (
+        time.perf_counter() - began,
+        rollout.frames.nbytes,
+        sum(map(len, packed.rows)),
+    )
+    print(
+        f"{game:9} {raw / sent:5.1f} times smaller, {1e6 * seconds / rollout.rewards.size:.1f} us per "
+        f"step; quicker on links under {(raw - sent) * 8e-9 / seconds:.0f} Gbit/s"
+    )

@@ -1,0 +1,96 @@
+"""A Ray cluster whose nodes are network namespaces, for soak.py and scale_nodes.py.
+
+Needs root, iproute2, and for a delay Debian's vde-switch and vde-wirefilter. The calling script
+moves into namespaces of its own, so no packet leaves them and no process outlives it.
+"""
+
+import os
+import secrets
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from pathlib import Path
+
+NODE_SCRIPT = Path(__file__).parent.parent / "cluster/node.sh"
+HEAD = "10.77.0.1:6379"
+
+
+def isolate() -> Path:
+    """Run this script again in new namespaces. Returns a scratch folder in them."""
+    if os.getpid() != 1:
+        namespaces = ["--net", "--pid", "--fork", "--kill-child", "--mount-proc"]
+        os.execvp("unshare", ["unshare", *namespaces, sys.executable, "-u", *sys.argv])
+    shell("mount -t tmpfs tmpfs /run && ip link set lo up")
+    scratch = Path(tempfile.mkdtemp(dir="/run"))
+    os.environ["PATH"] = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+    os.environ.update(RAY_AUTH_TOKEN=secrets.token_hex(16), RAY_TMPDIR=str(scratch))
+    return scratch
+
+
+def shell(script: str) -> None:
+    subprocess.run(["sh", "-ec", script], check=True)
+
+
+def background(*command: str) -> subprocess.Popen:
+    silent = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    return subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True, **silent)
+
+
+class Network:
+    """A head with one CPU on a bridge, and `nodes` more, each `delay_ms` away in each direction."""
+
+    def __init__(self, nodes: int, delay_ms: float) -> None:
+        shell(
+            "ip link add hub type bridge; ip address add 10.77.0.1/24 dev hub; ip link set hub up"
+        )
+        self._keep = [
+            _ray_node([], "10.77.0.1", "--head", "--port=6379", "--include-dashboard=false")
+        ]
+        self._nodes: dict[int, subprocess.Popen] = {}
+        for node in range(nodes):
+            self._wire(node, delay_ms)
+            self.start(node)
+        program = (
+            f"import ray, time; ray.init('{HEAD}', logging_level='ERROR')\n"
+            f"while sum(node['Alive'] for node in ray.nodes()) <= {nodes}: time.sleep(0.5)"
+        )
+        subprocess.run([sys.executable, "-c", program], check=True, timeout=120)
+
+    def start(self, node: int) -> None:
+        inside = ["ip", "netns", "exec", f"node{node}", "env", f"NODE={node}"]
+        self._nodes[node] = _ray_node(inside, f"10.77.0.{node + 2}", f"--address={HEAD}")
+
+    def kill(self, node: int) -> None:
+        for pid in subprocess.check_output(["ip", "netns", "pids", f"node{node}"]).split():
+            with suppress(ProcessLookupError):
+                os.kill(int(pid), signal.SIGKILL)
+        self._nodes.pop(node).wait()
+
+    def connect(self, node: int, connected: bool) -> None:
+        shell(f"ip link set port{node} {'master hub' if connected else 'nomaster'}")
+
+    def _wire(self, node: int, delay_ms: float) -> None:
+        near, far, inside = f"port{node}", f"link{node}", f"ip -n node{node}"
+        shell(f"ip netns add node{node}")
+        if delay_ms:  # In user space, as not every kernel has netem.
+            shell(f"ip tuntap add {near} mode tap; ip tuntap add {far} mode tap")
+            shell(f"vde_switch --daemon --hub --tap {far} --sock /run/{far}")
+            self._keep.append(
+                background("wirefilter", "-v", f"/run/{far}:tap://{near}", "-d", str(delay_ms))
+            )
+            time.sleep(0.5)
+        else:
+            shell(f"ip link add {near} type veth peer name {far}")
+        shell(
+            f"ip link set {far} netns node{node}; ip link set {near} master hub up;"
+            f"{inside} address add 10.77.0.{node + 2}/24 dev {far};"
+            f"{inside} link set {far} up; {inside} link set lo up"
+        )
+
+
+def _ray_node(prefix: list[str], address: str, *options: str) -> subprocess.Popen:
+    sizes = ["--num-cpus=1", "--object-store-memory=300000000"]
+    return background(*prefix, str(NODE_SCRIPT), f"--node-ip-address={address}", *sizes, *options)

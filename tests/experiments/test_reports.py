@@ -1,0 +1,90 @@
+"""Reports on made-up studies, whose right conclusions are known."""
+
+import html
+import re
+import shutil
+
+import pandas as pd
+import pytest
+
+from benchmarks.made_up_study import write_study
+from gmac_dist.cli import main
+from gmac_dist.experiments.findings import Findings
+from gmac_dist.experiments.results import load_study
+
+ARMS = [{"lr": 0.001}, {"lr": 0.002}]
+
+
+def findings_of(folder, envs=("Pong",), arms=ARMS, seeds=5, reach=None):
+    """Arm i's runs climb in a straight line to 10 (i + 1) + seed."""
+    write_study(folder, list(envs), arms, seeds)
+    return Findings(load_study(folder), reach)
+
+
+def test_a_clear_winner_needs_five_seeds(tmp_path):
+    five, three = findings_of(tmp_path / "5"), findings_of(tmp_path / "3", seeds=3)
+    assert [row["IQM"].split()[0] for row in five.final_scores()] == ["12", "22"]
+    assert [row["verdict"] for row in five.improvements()] == ["X is better"]
+    assert not list(five.cautions())
+    assert [row["verdict"] for row in three.improvements()] == ["too few seeds to tell"]
+    assert "too few seeds" in next(three.cautions())
+
+
+def test_seeds_that_never_get_there_stay_in_the_count(tmp_path):
+    worse, better = findings_of(tmp_path, reach=11.5).times_to_score()
+    assert (worse["seeds there"], worse["median seconds"]) == ("2 of 5", "not reached")
+    assert better["seeds there"] == "5 of 5"
+
+
+def test_protocols_are_never_pooled(tmp_path):
+    findings = findings_of(tmp_path, ["Pong", "BoxingNoFrameskip-v4", "ALE/Pong-v5", "CartPole-v1"])
+    assert {row["suite"] for row in findings.suite_scores()} == {"2 Atari games, sticky actions 0"}
+    assert list(findings.cells) == ["Pong", "Boxing", "Pong (sticky 0.25)", "CartPole-v1"]
+    assert "not pooled" in next(findings.cautions())
+
+
+def test_settings_that_came_from_defaults_are_listed(tmp_path):
+    findings = findings_of(tmp_path, arms=[{"algo": "a3c"}, {"algo": "a2c"}])
+    sources = {row["setting"]: row["source"] for row in findings.differences()}
+    assert sources.pop("algo") == "varied"
+    assert sources == dict.fromkeys(["schedule", "send", "batch", "lr"], "followed from it")
+    assert "not a controlled experiment" in findings.kind()
+
+
+def test_failed_and_disturbed_runs_are_marked(tmp_path):
+    write_study(tmp_path, ["Pong"], ARMS, seeds=2)
+    first, second, *_ = (result.folder for result in load_study(tmp_path))
+    shutil.rmtree(first)
+    first.with_suffix(".error").write_text("the gearbox fell off")
+    summary = second / "summary.json"
+    summary.write_text(summary.read_text().replace('"workers_lost": 0', '"workers_lost": 2'))
+    assert main(["report", str(tmp_path)]) == 0
+    table, page = pd.read_csv(tmp_path / "results.csv"), (tmp_path / "report.html").read_text()
+    assert table["status"].tolist() == ["failed", *["finished"] * 3]
+    assert table["disturbed"].tolist() == [False, True, False, False]
+    assert "the gearbox fell off" in page
+    assert "workers lost: 2" in page
+
+
+@pytest.mark.parametrize("name", ["=HYPERLINK(\"x\",'y')", "<img src=x onerror=alert(1)>$a^$"])
+def test_names_stay_text(tmp_path, name):
+    write_study(tmp_path, [name], ARMS, seeds=1)
+    assert main(["report", str(tmp_path)]) == 0
+    page = (tmp_path / "report.html").read_text()
+    assert not re.search(r"<(img|script|link)|(src|href)=\"[^#]", page)
+    assert name in html.unescape(page[page.index("<svg") : page.index("</svg>")])
+    assert set(pd.read_csv(tmp_path / "results.csv")["env"]) == {re.sub("^=", "'=", name)}
+
+
+def test_loose_runs_are_told_apart_and_evaluated(stored_run, tmp_path, capsys):
+    other = shutil.copytree(stored_run, tmp_path / "other")
+    config = other / "config.yaml"
+    config.write_text(config.read_text().replace("lam: 0.95", "lam: 0.5"))
+    assert main(["report", str(tmp_path), "--episodes", "4", "--out", str(tmp_path / "r")]) == 0
+    table = pd.read_csv(tmp_path / "r/results.csv")
+    assert table[["lam", "eval_episodes", "steps"]].to_numpy().tolist() == [
+        [0.5, 4, 4096],
+        [0.95, 4, 4096],
+    ]
+    assert "differ only in lam" in capsys.readouterr().out
+    assert main(["report", str(other), "--out", str(other)]) == 2, "a run's own report is kept"
