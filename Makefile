@@ -15,7 +15,7 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
-	$(BIN)/shellcheck .ci/run cluster/node.sh cluster/slurm.sbatch
+	$(BIN)/shellcheck .ci/run cluster/node.sh cluster/slurm.sbatch benchmarks/figures.sh
 
 install: .venv/installed
 

@@ -24,6 +24,6 @@ for game in ("Pong", "Breakout", "Qbert", "Seaquest"):
         sum(map(len, packed.rows)),
     )
     print(
-        f"{game:9} {raw / sent:5.1f} times smaller, {1e6 * seconds / rollout.rewards.size:.1f} us per "
-        f"step; quicker on links under {(raw - sent) * 8e-9 / seconds:.0f} Gbit/s"
+        f"{game:9} {raw / sent:5.1f} times smaller, {1e6 * seconds / 1024:.1f} us per step;"
+        f" quicker on links under {(raw - sent) * 8e-9 / seconds:.0f} Gbit/s"
     )

@@ -9,6 +9,8 @@ set -euo pipefail
 
 export RAY_AUTH_MODE=token RAY_worker_niceness=0
 export RAY_USAGE_STATS_ENABLED=0 RAY_USAGE_STATS_REPORT_URL=http://127.0.0.1:9/
+# gRPC's fork handlers can crash the process that Ray starts for each ray:// client.
+export GRPC_ENABLE_FORK_SUPPORT=0
 # Ports that are otherwise fixed, so that several nodes can share a machine.
 export AUTOSCALER_METRIC_PORT=0 DASHBOARD_METRIC_PORT=0
 ports=(--min-worker-port 0 --max-worker-port 0 --dashboard-agent-listen-port 0)

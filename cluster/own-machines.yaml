@@ -26,7 +26,8 @@ setup_commands:
 
 head_start_ray_commands:
   - >-
-    ulimit -n 65536; RAY_AUTH_MODE=token RAY_worker_niceness=0 ray start --head --port 6379
-    --dashboard-host 127.0.0.1 --disable-usage-stats --autoscaling-config ~/ray_bootstrap_config.yaml
+    ulimit -Sn hard; RAY_AUTH_MODE=token RAY_worker_niceness=0 GRPC_ENABLE_FORK_SUPPORT=0
+    ray start --head --port 6379 --dashboard-host 127.0.0.1 --disable-usage-stats
+    --autoscaling-config ~/ray_bootstrap_config.yaml
 worker_start_ray_commands:
-  - ulimit -n 65536; RAY_AUTH_MODE=token RAY_worker_niceness=0 ray start --address $RAY_HEAD_IP:6379
+  - ulimit -Sn hard; RAY_AUTH_MODE=token RAY_worker_niceness=0 ray start --address $RAY_HEAD_IP:6379

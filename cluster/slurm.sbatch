@@ -18,10 +18,11 @@ set -euo pipefail
 node_script=${GMAC_CHECKOUT:-$SLURM_SUBMIT_DIR}/cluster/node.sh
 mapfile -t hosts < <(scontrol show hostnames "$SLURM_JOB_NODELIST")
 
-# This job's own token, port and temporary folder, since other jobs may share its machines.
+# This job's own token, ports and temporary folder, since other jobs may share its machines.
 RAY_AUTH_TOKEN=$(python -c 'import secrets; print(secrets.token_hex(32))')
 export RAY_AUTH_TOKEN RAY_AUTH_MODE=token
-port=$(python -c 'import socket; print(socket.create_server(("", 0)).getsockname()[1])')
+free_port() { python -c 'import socket; print(socket.create_server(("", 0)).getsockname()[1])'; }
+port=$(free_port)
 export RAY_TMPDIR=/tmp/gmac-$SLURM_JOB_ID-${SLURM_RESTART_COUNT:-0}
 address=${hosts[0]}:$port
 
@@ -35,7 +36,8 @@ start_node() {
 }
 
 # The driver runs here, on the first host, beside the head.
-start_node "${hosts[0]}" --head --port "$port" --include-dashboard false
+start_node "${hosts[0]}" --head --port "$port" --include-dashboard false \
+  --ray-client-server-port "$(free_port)"
 for host in "${hosts[@]:1}"; do
   start_node "$host" --address "$address"
 done

@@ -22,5 +22,7 @@ USER 1000
 RUN echo '{}' >~/ray_bootstrap_config.yaml
 ENV RAY_AUTH_MODE=token RAY_worker_niceness=0 NVIDIA_DRIVER_CAPABILITIES=compute,utility
 ENV RAY_USAGE_STATS_ENABLED=0 RAY_USAGE_STATS_REPORT_URL=http://127.0.0.1:9/
+# gRPC's fork handlers can crash the process that Ray starts for each ray:// client.
+ENV GRPC_ENABLE_FORK_SUPPORT=0
 WORKDIR /runs
 CMD ["gmac", "doctor"]

@@ -29,11 +29,17 @@ class Scaling(nn.Module):
         return inputs if self.limit is None else inputs.clamp_(-self.limit, self.limit)
 
     def fit_observations(self, moments: Moments) -> None:
-        # Most pixels are still background, so images share one spread, of at least 8 grey levels.
-        variance = max(moments.variance.mean(), 64.0) if self.images else moments.variance + 1e-8
-        gain = 1 / np.sqrt(variance)
-        self.gain.copy_(torch.as_tensor(gain))
-        self.offset.copy_(torch.as_tensor(-moments.mean * gain))
+        mean = torch.as_tensor(moments.mean)
+        if self.images:
+            # Most pixels are still background, so all share one spread, of at least 8 grey levels.
+            # Both numbers are exact in bfloat16, so that either precision scales images alike.
+            gain = torch.tensor(max(moments.variance.mean(), 64.0)).rsqrt().bfloat16()
+            offset = (-mean * gain).bfloat16()
+        else:
+            gain = torch.as_tensor(moments.variance + 1e-8).rsqrt()
+            offset = -mean * gain
+        self.gain.copy_(gain)
+        self.offset.copy_(offset)
 
     def fit_returns(self, moments: Moments) -> None:
         # The mean's share keeps the gain finite for returns that never vary.

@@ -14,11 +14,13 @@ def add_arguments(parser: ArgumentParser) -> None:
         "gmac compare ENV... --vary KEY=A,B [--seeds N] [--out DIR] [any setting of gmac train]"
     )
     parser.add_argument(
-        "envs", nargs="+", metavar="ENV", help="As for train; atari57 is all 57 games."
+        "names", nargs="+", metavar="ENV", help="As for train; atari57 is all 57 games."
     )
     add_vary(parser)
     parser.add_argument("--seeds", default="5", metavar="N", help="Per arm, from --seed on (5).")
-    parser.add_argument("--shard", metavar="I/N", help="Do only part I of N, as in a job array.")
+    parser.add_argument(
+        "--shard", default="0/1", metavar="I/N", help="Do only part I of N, as in a job array."
+    )
     parser.add_argument("--dry-run", action="store_true", help="List the runs, and start none.")
     add_report_arguments(parser)
     add_config(parser)
@@ -26,21 +28,21 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(
-    envs: list[str],
+    names: list[str],
     vary: list[str],
     seeds: str,
     episodes: str,
     reach: float | None,
-    shard: str | None,
+    shard: str,
     dry_run: bool,
     config: str | None,
     **flags: Any,
 ) -> int:
-    request = Request.parse(flags | {"env": envs[0]}, config)
+    request = Request.parse(flags | {"env": names[0]}, config)
     counts = whole_number("seeds", seeds, least=1), whole_number("episodes", episodes, least=1)
     interrupts = Interrupts()
     with interrupts.caught():
         from gmac_dist.experiments.compare import Comparison
 
-        comparison = Comparison(envs, vary, *counts, request, reach)
-        return min(1, comparison.run(interrupts, shard=shard, dry_run=dry_run))
+        comparison = Comparison(names, vary, *counts, request)
+        return min(1, comparison.run(interrupts, shard, reach, dry_run))

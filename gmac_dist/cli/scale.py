@@ -7,8 +7,6 @@ from gmac_dist.cli.flags import add_config, add_settings, add_vary
 from gmac_dist.config import Request
 from gmac_dist.driver.signals import Interrupts
 
-_DEFAULT_SECONDS = 10.0
-
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.usage = "gmac scale ENV --workers 1,2,4 [--vary KEY=A,B] [any setting of gmac train]"
@@ -21,8 +19,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(vary: list[str], config: str | None, workers: str = "1,2,4", **flags: Any) -> int:
     request, interrupts = Request.parse(flags, config), Interrupts()
-    seconds = request.given.get("seconds") or _DEFAULT_SECONDS
     with interrupts.caught():
-        from gmac_dist.experiments.scale import Scale, parse_counts
+        from gmac_dist.experiments.scale import Scale
 
-        return min(1, Scale(request, parse_counts(workers), vary, seconds).run(interrupts))
+        return min(1, Scale(request, workers, vary).run(interrupts))

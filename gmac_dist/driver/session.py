@@ -91,6 +91,7 @@ class Session:
                 except LearnerLostError as error:
                     self._recover(error)
         except AbandonedError:
+            self._checkpoint = self._folder.read_checkpoint()  # A save may have been under way.
             self._roll_back()
             return self._signal_name()
         except (TrainingError, RefusedError) as error:
@@ -98,7 +99,6 @@ class Session:
             raise TrainingError(str(error)) from None
 
     def _launch_and_train(self) -> str:
-        self._interrupts.grace = 0
         self._interrupts.check()
         with self._backend.launch(self._checkpoint.snapshot) as learner:
             self._interrupts.grace = _STOP_GRACE
@@ -136,8 +136,8 @@ class Session:
         self._checkpoint, self._losses = checkpoint, 0
 
     def _recover(self, error: LearnerLostError) -> None:
-        if self._interrupts.received:
-            raise AbandonedError
+        self._interrupts.grace = 0
+        self._interrupts.check()
         self._losses += 1
         if self._losses == _MOST_LEARNER_LOSSES:
             raise TrainingError(f"The learner was lost {self._losses} times in a row: {error}")

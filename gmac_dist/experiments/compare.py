@@ -2,142 +2,94 @@
 
 import re
 from collections.abc import Sequence
-from contextlib import closing
-from dataclasses import dataclass
+from contextlib import closing, nullcontext
 from pathlib import Path
 
-from gmac_dist.config import Request, Resources
-from gmac_dist.config.presets import Values
+from gmac_dist.config import Request
 from gmac_dist.driver.signals import Interrupts
 from gmac_dist.envs.lookup import find_task
-from gmac_dist.envs.task import Task
 from gmac_dist.errors import RefusedError
-from gmac_dist.experiments.arms import MOST_RUNS, folder_name, label, parse_arms, resolve_arm
+from gmac_dist.experiments.arms import MOST_RUNS, folder_name, label, parse_arms
 from gmac_dist.experiments.atari57 import expand_suite
 from gmac_dist.experiments.comparison_report import write_comparison
+from gmac_dist.experiments.grid import Grid
 from gmac_dist.experiments.packing import Booking, run_packed, space_of
+from gmac_dist.experiments.planning import plan_entries
 from gmac_dist.experiments.results import is_finished, load_study
-from gmac_dist.experiments.shares import Shape, fixed_share, planner_for
-from gmac_dist.experiments.study import Entry, Study, read_study, taking_turns
+from gmac_dist.experiments.shares import planner_for
+from gmac_dist.experiments.study import STUDY_FILE, Study, read_study
 from gmac_dist.experiments.trial import Trial
 from gmac_dist.runs.folder import RunFolder
 from gmac_dist.runtime.backends import Backend, open_backend
 
-# These shape a run's time, so a study fixes them. The others may change between its calls.
-_PART_OF_STUDY = Resources.model_fields.keys() - {
-    "out",
-    "address",
-    "worker_timeout",
-    "checkpoint_seconds",
-}
 
-
-@dataclass(frozen=True)
 class Comparison:
-    envs: list[str]
-    vary: Sequence[str]
-    seeds: int
-    episodes: int
-    request: Request  # What all runs have in common.
-    reach: float | None = None
-
-    def run(
-        self, interrupts: Interrupts, *, shard: str | None = None, dry_run: bool = False
-    ) -> int:
-        """Returns how many runs failed."""
-        index, shards = _parse_shard(shard or "0/1")
-        out, envs = self.request.resources.out or self._default_out(), expand_suite(self.envs)
-        folder, common = out.expanduser(), self.request.as_values()
-        arms = parse_arms(common, self.vary)
-        if (count := len(envs) * len(arms) * self.seeds) > MOST_RUNS:
+    def __init__(
+        self, names: list[str], vary: Sequence[str], seeds: int, episodes: int, request: Request
+    ) -> None:
+        """`request` holds what all runs have in common."""
+        self._resources, self._common, self._episodes = (
+            request.resources,
+            request.as_values(),
+            episodes,
+        )
+        self._arms, envs = parse_arms(self._common, vary), expand_suite(names)
+        if (count := len(envs) * len(self._arms) * seeds) > MOST_RUNS:
             raise RefusedError(f"That is {count:,} runs, and a study holds at most {MOST_RUNS:,}.")
-        if read_study(folder) is None:
-            RunFolder(folder).require_unused()
-        tasks = {env: find_task(env) for env in envs}
+        first_seed = self._common.get("seed", 0)
+        self._seeds = list(range(first_seed, first_seed + seeds))
+        # The same command gets the same folder, so that running it again continues.
+        default = Path("runs", folder_name("-".join(["compare", *names, *self._arms[0]])))
+        self._folder = (request.resources.out or default).expanduser()
+        if not any(self._folder.glob(f"*{STUDY_FILE}*")):  # Whole, or being written by a shard.
+            RunFolder(self._folder).require_unused()
+        self._tasks = {env: find_task(env) for env in envs}
 
-        with open_backend(self.request.resources, interrupts.check) as backend:
-            study = self._plan(folder, tasks, arms, backend)  # Refuses before anything is written.
-            if not dry_run:
-                with taking_turns(folder):
-                    study = self._plan(folder, tasks, arms, backend)  # Another shard may be first.
-                    ((read_study(folder) or study).extended(study)).write(folder)
-            bookings = self._bookings(study, folder, tasks)[index::shards]
-            left = [b for b in bookings if not is_finished(Path(b.trial.folder), self.episodes)]
+    def run(self, interrupts: Interrupts, shard: str, reach: float | None, dry_run: bool) -> int:
+        """Returns how many runs failed."""
+        index, shards = _parse_shard(shard)
+        with open_backend(self._resources, interrupts.check) as backend:
+            study = self._plan(backend, store=False)  # Refuses before anything is written.
+            study = study if dry_run else self._plan(backend, store=True)
+            bookings = self._bookings(study)[index::shards]
+            done = {
+                b.trial.name for b in bookings if is_finished(Path(b.trial.folder), self._episodes)
+            }
             share = ", ".join(f"{name} {value}" for name, value in study.share.items())
-            print(
-                f"{len(bookings)} runs in {out}, {len(left)} to do. Each gets {share}.", flush=True
-            )
+            print(f"{len(bookings)} runs in {self._folder}, {len(done)} done. Each gets {share}.")
             if dry_run:
-                for booking in bookings:
-                    print(f"{'to do' if booking in left else 'done':5}  {booking.trial.name}")
+                for trial, _ in bookings:
+                    print(f"{'done' if trial.name in done else 'to do':5}  {trial.name}")
                 return 0
-            failed = 0
+            left = [booking for booking in bookings if booking.trial.name not in done]
             with closing(run_packed(left, space_of(backend), interrupts.check)) as outcomes:
-                for done, (trial, error) in enumerate(outcomes, 1):
-                    outcome = f"failed: {error.splitlines()[0]}" if error else "done"
-                    print(f"[{done}/{len(left)}] {trial.name}: {outcome}", flush=True)
-                    failed += error is not None
-        with taking_turns(folder):
-            print(write_comparison(load_study(folder), folder, self.reach))
+                failed = sum(error is not None for _, error in outcomes)
+        print(write_comparison(Grid(load_study(self._folder), reach), self._folder))
         return failed
 
-    def _plan(
-        self, folder: Path, tasks: dict[str, Task], arms: list[Values], backend: Backend
-    ) -> Study:
-        stored, common = read_study(folder), self.request.as_values()
-        device = stored.share["device"] if stored else backend.device
-        shapes = {
-            f"{folder_name(env)}/{folder_name(label(arm))}": Shape(
-                arm, resolve_arm(common | {"env": env}, arm, arms, task, device), task
+    def _plan(self, backend: Backend, *, store: bool) -> Study:
+        """The runs of this command, which must agree with those that the folder already holds."""
+        with RunFolder(self._folder).locked(wait=True) if store else nullcontext():
+            stored = read_study(self._folder)
+            share, entries = plan_entries(self._common, self._arms, self._tasks, backend, stored)
+            varied, seeds, episodes = list(self._arms[0]), self._seeds, self._episodes
+            study = Study(
+                varied=varied, episodes=episodes, share=share, seeds=seeds, entries=entries
             )
-            for env, task in tasks.items()
-            for arm in arms
-        }
-        share = stored.share if stored else fixed_share(list(shapes.values()), backend)
-        entries = {}
-        for name, shape in shapes.items():
-            asked = {
-                k: v
-                for k, v in (common | shape.arm).items()
-                if k in _PART_OF_STUDY and v not in ("auto", None)
-            }
-            values = shape.settings.model_dump(exclude={"seed"}) | share | asked
-            _check(shape, values, backend)
-            entries[name] = Entry(arm=shape.arm, values=values)
-        first = common.get("seed", 0)
-        seeds = list(range(first, first + self.seeds))
-        study = Study(
-            varied=list(arms[0]), episodes=self.episodes, share=share, seeds=seeds, entries=entries
-        )
-        if stored:
-            stored.extended(study)
+            whole = stored.extended(study) if stored else study
+            if store:
+                whole.write(self._folder)
         return study
 
-    def _bookings(self, study: Study, folder: Path, tasks: dict[str, Task]) -> list[Booking]:
-        common, bookings = self.request.as_values(), []
+    def _bookings(self, study: Study) -> list[Booking]:
+        bookings = []
         for path, seed, entry in study.runs():
-            values: Values = common | entry.arm | entry.values | {"seed": seed, "out": None}
-            name = f"{values['env']}, {label(entry.arm)}, seed {seed}"
-            trial = Trial(name, str(folder / path), values, self.episodes)
-            bookings.append(Booking(trial, planner_for(values, tasks[values["env"]])))
+            env = entry.values["env"]
+            values = self._common | entry.arm | entry.values | {"seed": seed}
+            name = f"{env}, {label(entry.arm)}, seed {seed}"
+            trial = Trial(name, str(self._folder / path), values, self._episodes)
+            bookings.append(Booking(trial, planner_for(values, self._tasks[env])))
         return bookings
-
-    def _default_out(self) -> Path:
-        """The same for the same command, so that running it again continues."""
-        varied = (text.partition("=")[0] for text in self.vary)
-        return Path("runs", folder_name("-".join(["compare", *self.envs, *varied])))
-
-
-def _check(shape: Shape, values: Values, backend: Backend) -> None:
-    """Refuse now what every run of this arm would refuse later."""
-    planner = planner_for(values, shape.task)
-    workers, envs = planner.resources.workers, shape.settings.envs
-    if "schedule" in shape.arm and workers and envs % workers:
-        raise RefusedError(
-            f"{workers} workers cannot share {envs} copies evenly, so async batches would differ "
-            "from sync ones. Make --envs a multiple of --workers."
-        )
-    backend.require_room(planner)
 
 
 def _parse_shard(text: str) -> tuple[int, int]:

@@ -12,7 +12,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from gmac_dist.experiments.estimates import mean_band
-from gmac_dist.experiments.findings import Findings
+from gmac_dist.experiments.grid import Grid
 from gmac_dist.experiments.results import Result
 from gmac_dist.runs.plotting import COLOURS, dress, time_figure
 from gmac_dist.training.timing import add_up
@@ -21,24 +21,24 @@ _POINTS = 100
 _LABELS = {"steps": "agent steps", "seconds": "seconds from the command"}
 
 
-def comparison_figures(findings: Findings) -> dict[str, Figure]:
-    if not findings.finished:
+def comparison_figures(grid: Grid) -> dict[str, Figure]:
+    if not grid.finished:
         return {}
-    envs = list(findings.cells)
+    envs = list(grid.cells)
     if len(envs) <= 4:
-        figures = {"scores": _scores(findings, list(product(envs, _LABELS)), columns=2)}
+        figures = {"scores": _scores(grid, list(product(envs, _LABELS)), columns=2)}
     else:
-        figures = {f"scores-{x}": _scores(findings, [(env, x) for env in envs], 4) for x in _LABELS}
+        figures = {f"scores-{x}": _scores(grid, [(env, x) for env in envs], 4) for x in _LABELS}
     return figures | {
-        "time-to-score": _time_to_score(findings),
-        "speed-and-staleness": _speed_and_staleness(findings),
-        "time-breakdown": _time_breakdown(findings),
+        "time-to-score": _time_to_score(grid),
+        "speed-and-staleness": _speed_and_staleness(grid),
+        "time-breakdown": _time_breakdown(grid),
     }
 
 
-def _scores(findings: Findings, panels: Sequence[tuple[str, str]], columns: int) -> Figure:
+def _scores(grid: Grid, panels: Sequence[tuple[str, str]], columns: int) -> Figure:
     # Placed by hand, as automatic layout would double the time that 57 games take.
-    rows, legend = math.ceil(len(panels) / columns), 0.3 * math.ceil(len(findings.arms) / 3)
+    rows, legend = math.ceil(len(panels) / columns), 0.3 * math.ceil(len(grid.arms) / 3)
     row_height = 3.3 if columns == 2 else 2.0
     height = rows * row_height + legend
     figure = Figure(figsize=(10, height))
@@ -48,7 +48,7 @@ def _scores(findings: Findings, panels: Sequence[tuple[str, str]], columns: int)
         "top": 1 - (legend + 0.35) / height,
         "bottom": 0.55 / height,
     }
-    grid = figure.add_gridspec(
+    cells = figure.add_gridspec(
         rows,
         columns,
         wspace=0.3 - 0.1 * (columns == 2),
@@ -56,13 +56,13 @@ def _scores(findings: Findings, panels: Sequence[tuple[str, str]], columns: int)
         **margins,
     )
     for place, (env, x) in enumerate(panels):
-        axes = figure.add_subplot(grid[place])
-        for arm, runs in findings.cells[env].items():
-            _band(axes, runs, x, _style(findings, arm))
+        axes = figure.add_subplot(cells[place])
+        for arm, runs in grid.cells[env].items():
+            _band(axes, runs, x, _style(grid, arm))
         axes.set(title=env, ylabel="score" * (place % columns == 0))
         axes.locator_params(nbins=6 if columns == 2 else 3)
         dress(axes, _LABELS[x])
-    _legend(figure, findings, "upper center")
+    _legend(figure, grid, "upper center")
     return figure
 
 
@@ -79,31 +79,29 @@ def _band(axes: Axes, runs: Sequence[Result], x: str, style: dict[str, Any]) -> 
     axes.add_line(Line2D(points, mean, **style))
 
 
-def _time_to_score(findings: Findings) -> Figure:
+def _time_to_score(grid: Grid) -> Figure:
     figure = Figure(figsize=(10, 3.2), layout="constrained")
     for axes, x in zip(figure.subplots(1, 2, sharey=True), _LABELS, strict=True):
-        end = max(run.summary[x] for run in findings.finished)
-        for arm, runs in findings.by_arm().items():
-            times = np.sort([run.first_at(findings.thresholds[run.env], x) for run in runs])
+        end = max(run.summary[x] for run in grid.finished)
+        for arm, runs in grid.by_arm.items():
+            times = np.sort([run.first_at(grid.reach[run.env], x) for run in runs])
             times = times[np.isfinite(times)]
             shares = 100 * np.arange(len(times) + 1) / len(runs)
-            axes.step(
-                [0, *times, end], [*shares, shares[-1]], where="post", **_style(findings, arm)
-            )
+            axes.step([0, *times, end], [*shares, shares[-1]], where="post", **_style(grid, arm))
         axes.set_ylim(-3, 103)
         dress(axes, _LABELS[x])
     figure.axes[0].set_ylabel("% of runs at the score")
-    _legend(figure, findings, "outside upper center")
+    _legend(figure, grid, "outside upper center")
     return figure
 
 
-def _speed_and_staleness(findings: Findings) -> Figure:
-    by_arm = findings.by_arm()
+def _speed_and_staleness(grid: Grid) -> Figure:
+    by_arm = grid.by_arm
     figure = Figure(figsize=(10, max(2.8, 1 + 0.35 * len(by_arm))), layout="constrained")
     speed, staleness = figure.subplots(1, 2)
     for place, (arm, runs) in enumerate(by_arm.items()):
         colour, rates = (
-            _style(findings, arm)["color"],
+            _style(grid, arm)["color"],
             [r.summary["steps_per_second"] for r in runs],
         )
         speed.barh(arm, np.median(rates), color=colour, alpha=0.8)
@@ -119,22 +117,22 @@ def _speed_and_staleness(findings: Findings) -> Figure:
     return figure
 
 
-def _time_breakdown(findings: Findings) -> Figure:
+def _time_breakdown(grid: Grid) -> Figure:
     bars: dict[str, dict[str, float]] = {}
     for role in ("learner", "workers"):
-        for arm, runs in findings.by_arm().items():
+        for arm, runs in grid.by_arm.items():
             for run in runs:
                 add_up(bars.setdefault(f"{arm}: {role}", {}), run.summary["time_breakdown"][role])
     return time_figure(bars)
 
 
-def _style(findings: Findings, arm: str) -> dict[str, Any]:
+def _style(grid: Grid, arm: str) -> dict[str, Any]:
     """Dashes differ too, for print in black and white."""
-    styles = zip(cycle(COLOURS), cycle(("-", "--", "-.", ":")), findings.arms, strict=False)
+    styles = zip(cycle(COLOURS), cycle(("-", "--", "-.", ":")), grid.arms, strict=False)
     return next({"color": c, "linestyle": dashes} for c, dashes, name in styles if name == arm)
 
 
-def _legend(figure: Figure, findings: Findings, place: Any) -> None:
-    arms = list(findings.by_arm())
-    handles = [Line2D([], [], **_style(findings, arm)) for arm in arms]
+def _legend(figure: Figure, grid: Grid, place: Any) -> None:
+    arms = list(grid.by_arm)
+    handles = [Line2D([], [], **_style(grid, arm)) for arm in arms]
     figure.legend(handles, arms, loc=place, ncols=3)

@@ -11,6 +11,8 @@ from matplotlib.figure import Figure
 from gmac_dist.runs.files import write_atomically
 from gmac_dist.runs.pages import render_page
 
+Table = list[dict[str, str]]
+
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
@@ -36,7 +38,7 @@ def summary_columns(summary: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in summary.items() if name != "worker_placement"}
 
 
-def as_text(rows: Sequence[Mapping[str, Any]]) -> str:
+def as_text(rows: Table) -> str:
     return pd.DataFrame(rows).to_string(index=False) if rows else ""
 
 

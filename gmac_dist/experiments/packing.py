@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from time import sleep
+from time import monotonic, sleep
 from typing import NamedTuple, Protocol
 
 from gmac_dist.experiments.trial import Trial
@@ -16,6 +16,8 @@ from gmac_dist.runs.logs import METRICS_FILE
 from gmac_dist.runtime.backends import Backend
 from gmac_dist.runtime.cluster import JoinedCluster
 from gmac_dist.runtime.placement import Planner
+
+_SURVEY_EVERY = 2.0  # Seconds.
 
 
 class Booking(NamedTuple):
@@ -35,10 +37,12 @@ class Running:
     lease: Lease
     process: subprocess.Popen[bytes]
     logged_before: int
+    _stepped: bool = False
 
     @property
     def has_stepped(self) -> bool:
-        return _logged(self.trial) > max(self.logged_before, 1)
+        self._stepped = self._stepped or _logged(self.trial) > max(self.logged_before, 1)
+        return self._stepped
 
 
 class Space(Protocol):
@@ -71,13 +75,15 @@ class ClusterSpace:
     """Ray's reservations keep trials apart, once each has made its own."""
 
     def __init__(self, cluster: JoinedCluster) -> None:
-        self._cluster = cluster
+        self._cluster, self._survey_at = cluster, 0.0
 
     def lease(self, planner: Planner, running: Sequence[Running]) -> Lease | None:
         if not running:
             return Lease()
-        placed = all(run.has_stepped for run in running)
-        return Lease() if placed and planner.fits(self._cluster.survey().free) else None
+        if monotonic() < self._survey_at or not all(run.has_stepped for run in running):
+            return None
+        self._survey_at = monotonic() + _SURVEY_EVERY
+        return Lease() if planner.fits(self._cluster.survey().free) else None
 
 
 def space_of(backend: Backend) -> Space:
@@ -95,26 +101,28 @@ def run_packed(
     try:
         while waiting or running:
             check()
-            if (
-                waiting
-                and not (alone and running)
-                and (lease := space.lease(waiting[0].planner, running))
-            ):
-                trial = waiting.popleft().trial
-                devices = {"CUDA_VISIBLE_DEVICES": lease.gpu} if lease.gpu else {}
-                running.append(
-                    Running(trial, lease, trial.start(lease.cores, devices), _logged(trial))
-                )
+            may_start = waiting and not (alone and running)
+            if may_start and (lease := space.lease(waiting[0].planner, running)):
+                running.append(_start(waiting.popleft().trial, lease))
                 continue
-            sleep(0.25 if isinstance(space, MachineSpace) else 1.0)
+            sleep(0.25)
             for run in [run for run in running if run.process.poll() is not None]:
                 running.remove(run)
-                yield run.trial, _error_of(run)
+                error, ended = _error_of(run), len(bookings) - len(waiting) - len(running)
+                outcome = f"failed: {error.splitlines()[0]}" if error else "done"
+                print(f"[{ended}/{len(bookings)}] {run.trial.name}: {outcome}", flush=True)
+                yield run.trial, error
     finally:
         for run in running:
-            run.process.terminate()
+            assert run.process.stdin is not None
+            run.process.stdin.close()
         for run in running:
-            run.process.communicate()
+            run.process.wait()
+
+
+def _start(trial: Trial, lease: Lease) -> Running:
+    devices = {"CUDA_VISIBLE_DEVICES": lease.gpu} if lease.gpu else {}
+    return Running(trial, lease, trial.start(lease.cores, devices), _logged(trial))
 
 
 def _error_of(run: Running) -> str | None:

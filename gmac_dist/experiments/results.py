@@ -1,6 +1,5 @@
 """Runs as a comparison sees them, read from studies and from loose run folders."""
 
-import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -18,13 +17,13 @@ from gmac_dist.envs.lookup import atari_protocol
 from gmac_dist.errors import GmacError, RefusedError
 from gmac_dist.experiments.arms import label
 from gmac_dist.experiments.study import STUDY_FILE, read_study
+from gmac_dist.experiments.trial import error_file
 from gmac_dist.runs.folder import RunFolder
 from gmac_dist.runs.logs import EPISODES_FILE
 from gmac_dist.training.tally import TARGET_WINDOW
 
 _LIMITS = ("steps", "seconds", "target_score")
 _FAULTS = ("workers_lost", "learner_restarts", "slot_moves", "resumes")
-log = logging.getLogger(__name__)
 
 
 @dataclass
@@ -41,7 +40,8 @@ class Result:
     def status(self) -> str:
         if self.error or self.summary.get("stopped_by") == "error":
             return "failed"
-        return "finished" if self.evaluation else "unfinished"
+        complete = self.evaluation and self.summary["stopped_by"] in _LIMITS
+        return "finished" if complete else "unfinished"
 
     @property
     def disturbances(self) -> str:
@@ -87,7 +87,7 @@ def load_study(folder: Path) -> list[Result]:
     study, results = read_study(folder), []
     assert study is not None
     for name, seed, entry in study.runs():
-        run, error = RunFolder(folder / name), folder / f"{name}.error"
+        run, error = RunFolder(folder / name), error_file(folder / name)
         result = Result(
             name, run.path, entry.values | {"seed": seed}, entry.arm, run.read_summary()
         )
@@ -101,15 +101,16 @@ def load_study(folder: Path) -> list[Result]:
 def load_any(paths: Sequence[Path], episodes: int) -> list[Result]:
     """Every run in or under `paths`. Loose runs are evaluated here, unless they have been."""
     results, loose = [], False
-    for folder in dict.fromkeys(found for path in paths for found in _search(path)):
+    folders = list(dict.fromkeys(found for path in paths for found in _search(path)))
+    for folder in folders:
         if (folder / STUDY_FILE).exists():
-            prefix = f"{folder}/" * (len(paths) > 1)
+            prefix = f"{folder}/" * (len(folders) > 1)
             results += [replace(r, name=prefix + r.name) for r in load_study(folder)]
         else:
             results.append(_load_run(folder, episodes))
             loose = True
     results = list({result.folder.resolve(): result for result in results}.values())
-    if loose or len(paths) > 1:
+    if loose or len(folders) > 1:
         varied = _telling_settings(results)
         results = [replace(r, arm={name: r.values.get(name) for name in varied}) for r in results]
     return results
@@ -135,7 +136,7 @@ def _load_run(folder: Path, episodes: int) -> Result:
     result = Result(str(folder), folder, stored_settings(run).model_dump() | _placement(summary))
     result.summary = summary
     try:
-        if summary:
+        if summary.get("stopped_by") in _LIMITS:
             result.evaluation = stored_evaluation(folder, episodes)
     except GmacError as error:
         result.error = f"It could not be evaluated. {error}"
@@ -146,7 +147,9 @@ def _placement(summary: dict[str, Any]) -> Values:
     if not summary:
         return {}
     kept = {name: summary[name] for name in ("workers", "device", "learner_threads")}
-    return kept | {name: summary["hardware"][name] for name in ("cpu", "gpu")}
+    return kept | {
+        name: part for name, part in summary["hardware"].items() if name in ("cpu", "gpu")
+    }
 
 
 def _telling_settings(results: Sequence[Result]) -> list[str]:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from gmac_dist.config import Request, Settings
+from gmac_dist.config import Request, Resources, Settings
 from gmac_dist.config.presets import Values
 from gmac_dist.driver.jobs import job_for
 from gmac_dist.envs.task import Task
@@ -39,13 +39,21 @@ def fixed_share(shapes: Sequence[Shape], backend: Backend) -> Values:
     share: Values = {
         "workers": workers,
         "cpus_per_worker": asked.cpus_per_worker or (max(1, cores // most_workers) if whole else 1),
-        "device": backend.device,
-    }
-    if joined:  # Otherwise each would depend on what happens to be free.
-        share |= {"learner_cpus": 1, "worker_device": "cpu"}
-    return share | {
-        k: v for k, v in asked.model_dump().items() if k in share and v not in (None, "auto")
-    }
+    } | fixed_devices(backend)
+    given = without_automatic(asked.model_dump())
+    return {name: given.get(name, value) for name, value in share.items()}
+
+
+def without_automatic(values: Values) -> Values:
+    """Less the machine settings that leave the choice to us."""
+    open_choices = {name for name in Resources.model_fields if values.get(name) in (None, "auto")}
+    return {name: value for name, value in values.items() if name not in open_choices}
+
+
+def fixed_devices(backend: Backend) -> Values:
+    """On a cluster, the learner's cores and the workers' device would depend on what is free."""
+    on_cluster = {"learner_cpus": 1, "worker_device": "cpu"}
+    return {"device": backend.device} | (on_cluster if isinstance(backend, JoinedCluster) else {})
 
 
 def planner_for(values: Values, task: Task) -> Planner:

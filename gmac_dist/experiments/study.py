@@ -1,8 +1,6 @@
 """A comparison's plan, as stored in its folder: every run with its resolved settings."""
 
-import fcntl
 from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Literal
 
@@ -65,19 +63,6 @@ def read_study(folder: Path) -> Study | None:
         return Study.model_validate_json(file.read_bytes()) if file.exists() else None
     except ValidationError as error:
         raise RefusedError(f"{file} is damaged: {error.errors()[0]['msg']}.") from None
-
-
-@contextmanager
-def taking_turns(folder: Path) -> Iterator[None]:
-    """The shards of a study write its plan and its report one at a time."""
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        lock = (folder / ".lock").open("a")
-    except OSError as error:
-        raise RefusedError(f"Cannot write in {folder}: {error.strerror}.") from None
-    with lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        yield
 
 
 def _another(difference: str) -> RefusedError:

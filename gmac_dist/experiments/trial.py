@@ -31,7 +31,7 @@ class Trial:
 
     @property
     def error_file(self) -> Path:
-        return Path(f"{self.folder}.error")
+        return error_file(Path(self.folder))
 
     def start(self, cores: list[int], environment: Mapping[str, str]) -> subprocess.Popen[bytes]:
         """The process stops, saving the run, when its standard input closes: also if we die."""
@@ -58,6 +58,11 @@ class Trial:
             start_run(request, env, command, resume=True)
         if self.episodes:
             stored_evaluation(Path(self.folder), self.episodes, env)
+
+
+def error_file(run: Path) -> Path:
+    """Why the run failed. It is beside the run folder, which may never have been made."""
+    return Path(f"{run}.error")
 
 
 def _stop_with_parent() -> None:

@@ -34,14 +34,12 @@ _CAUSES = {
 
 class Bottleneck(NamedTuple):
     name: str
-    role: str
-    share: float  # Of that role's time.
+    share: float  # Of the wall clock.
     advice: str
 
     @property
     def sentence(self) -> str:
-        whose = "the learner's" if self.role == "learner" else "the workers'"
-        return f"The bottleneck is {self.name}, at {self.share:.0%} of {whose} time."
+        return f"The bottleneck is {self.name}, which fills {self.share:.0%} of the time."
 
 
 def find_bottleneck(breakdown: Breakdown) -> Bottleneck | None:
@@ -54,4 +52,4 @@ def find_bottleneck(breakdown: Breakdown) -> Bottleneck | None:
     }
     role, phase = max(shares, key=shares.__getitem__)
     name, advice = _CAUSES[role, phase]
-    return Bottleneck(name, role, shares[role, phase], advice)
+    return Bottleneck(name, shares[role, phase], advice)

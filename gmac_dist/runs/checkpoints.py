@@ -28,6 +28,10 @@ class Checkpoint:
     history: dict[str, Any] = field(default_factory=dict)  # The driver's own counters.
 
 
+def checkpoint_name(steps: int) -> str:
+    return f"step-{steps:012}.safetensors"
+
+
 def write_checkpoint(folder: Path, checkpoint: Checkpoint) -> None:
     arrays, state = checkpoint.snapshot
     content = json.dumps(
@@ -40,7 +44,7 @@ def write_checkpoint(folder: Path, checkpoint: Checkpoint) -> None:
     )
     metadata = {"format": str(FORMAT), "content": content, "crc32": _checksum(arrays, content)}
     folder.mkdir(exist_ok=True)
-    write_atomically(folder / f"step-{state['steps']:012}.safetensors", save(arrays, metadata))
+    write_atomically(folder / checkpoint_name(state["steps"]), save(arrays, metadata))
     for old in _listed(folder)[:-_KEPT]:
         old.unlink()
     for leftover in folder.glob(".*.partial"):

@@ -13,9 +13,14 @@ from typing import Any
 from gmac_dist.config import Settings
 from gmac_dist.config.file import format_settings, read_settings
 from gmac_dist.errors import RefusedError
-from gmac_dist.runs.checkpoints import Checkpoint, read_checkpoint, write_checkpoint
+from gmac_dist.runs.checkpoints import (
+    Checkpoint,
+    checkpoint_name,
+    read_checkpoint,
+    write_checkpoint,
+)
 from gmac_dist.runs.files import write_atomically
-from gmac_dist.runs.logs import Logs
+from gmac_dist.runs.logs import LOG_FILES, Logs
 
 _LOCK = ".lock"
 
@@ -47,7 +52,7 @@ class RunFolder:
             raise RefusedError(f"{self.path} has no config.yaml, so it is not a whole run folder.")
 
     @contextmanager
-    def locked(self) -> Iterator[None]:
+    def locked(self, *, wait: bool = False) -> Iterator[None]:
         """The kernel drops the lock when its process ends, so it is never stale."""
         try:
             self._root.mkdir(parents=True, exist_ok=True)
@@ -56,7 +61,7 @@ class RunFolder:
             raise RefusedError(f"Cannot write in {self.path}: {error.strerror}.") from None
         with lock:
             try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                fcntl.flock(lock, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
             except BlockingIOError:
                 raise RefusedError(f"{self.path} is in use by another process.") from None
             yield
@@ -68,7 +73,7 @@ class RunFolder:
         write_atomically(self._root / self.config_file.name, format_settings(settings).encode())
 
     def read_checkpoint(self) -> Checkpoint:
-        return read_checkpoint(self.path / "checkpoints")
+        return read_checkpoint(self._root / "checkpoints")
 
     def write_checkpoint(self, checkpoint: Checkpoint) -> None:
         write_checkpoint(self._root / "checkpoints", checkpoint)
@@ -109,7 +114,13 @@ class RunFolder:
         write_atomically(self._root / name, f"{json.dumps(content, indent=2)}\n".encode())
 
     def _empty(self) -> bool:
-        return all(entry.name in (_LOCK, "lost+found") for entry in self.path.iterdir())
+        """Or holding only what a start that was cut short has left: no step, and no settings."""
+        names = {entry.name for entry in self.path.iterdir()} - {"lost+found"}
+        if _LOCK not in names:
+            return not names
+        ours = {_LOCK, "checkpoints", *LOG_FILES, f".{self.config_file.name}.partial"}
+        saved = {file.name for file in self.path.glob("checkpoints/step-*")}
+        return names <= ours and saved <= {checkpoint_name(0)}
 
 
 def claim_new_path(name: str) -> Path:
@@ -122,8 +133,8 @@ def claim_new_path(name: str) -> Path:
         path = Path("runs", stem if attempt == 1 else f"{stem}-{attempt}")
         try:
             path.mkdir(parents=True)
-        except FileExistsError:
-            continue
         except OSError as error:
+            if path.exists():
+                continue
             raise RefusedError(f"Cannot create {path}: {error.strerror}. Pass --out.") from None
         return path

@@ -31,7 +31,7 @@ COLUMNS = (
     "restarted_slots",
 )
 _STALENESS_FILE = "staleness.csv"
-_FILES = (METRICS_FILE, EPISODES_FILE, _STALENESS_FILE, EVENTS_FILE)
+LOG_FILES = (METRICS_FILE, EPISODES_FILE, _STALENESS_FILE, EVENTS_FILE)
 Row = Mapping[str, float | None]
 
 
@@ -40,6 +40,7 @@ class Logs:
         self._folder = folder
 
     def begin(self) -> None:
+        self.cut_back(dict.fromkeys(LOG_FILES, 0))
         self._append(METRICS_FILE, _csv([COLUMNS]))
         self._append(EPISODES_FILE, _csv([Episode._fields]))
         self._append(_STALENESS_FILE, _csv([Staleness._fields]))
@@ -61,12 +62,12 @@ class Logs:
 
     def commit(self) -> dict[str, int]:
         """Get the logs onto the disk, and return their lengths."""
-        for name in _FILES:
+        for name in LOG_FILES:
             flush_to_disk(self._folder / name)
-        return {name: (self._folder / name).stat().st_size for name in _FILES}
+        return {name: (self._folder / name).stat().st_size for name in LOG_FILES}
 
     def verify(self, lengths: Mapping[str, int]) -> None:
-        for name in _FILES:
+        for name in LOG_FILES:
             file = self._folder / name
             if file.is_symlink():
                 raise RefusedError(f"{file} is a link, and resuming would write through it.")
@@ -74,7 +75,7 @@ class Logs:
                 raise RefusedError(f"{file} is missing, or shorter than its checkpoint says.")
 
     def cut_back(self, lengths: Mapping[str, int]) -> None:
-        for name in _FILES:
+        for name in LOG_FILES:
             file = self._folder / name
             # The events repeat metrics.csv, so a run does not depend on having them all.
             whole = file.exists() and file.stat().st_size >= lengths[name]

@@ -1,7 +1,7 @@
 """Runs a job on a Ray cluster that someone else started."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from time import monotonic, sleep
 from typing import Any
@@ -14,7 +14,8 @@ from gmac_dist.runtime import probe
 from gmac_dist.runtime.learner_actor import Check, RemoteLearner, wait_for
 from gmac_dist.runtime.nodes import Demand, NodeReport, Survey, ask, mismatches
 from gmac_dist.runtime.parcel import Parcel
-from gmac_dist.runtime.placement import Node, Placement, Planner, ShortfallError
+from gmac_dist.runtime.placement import Node, Placement, Planner, ShortfallError, remaining
+from gmac_dist.runtime.recruiter import Recruiter
 from gmac_dist.training.messages import Job, Snapshot
 
 _RELEASE_SECONDS = 6.0  # How long another job's leaving actors may still hold their CPUs.
@@ -28,7 +29,10 @@ class JoinedCluster:
         self._versions = probe.versions()
         self._facts: dict[str, dict[str, Any] | None] = {}
         self.queued_seconds = 0.0
-        self._at_start = self.survey()
+        nodes = self._ask(probe.inspect_cluster)
+        head = next((node.id for node in Survey.of(nodes, {}).total if node.head), None)
+        self._limits = self._ask(probe.autoscaler_limits, head)
+        self._at_start = Survey.of(nodes, self._limits)
         automatic = "cuda" if self._at_start.has_gpu else "cpu"
         self.device = automatic if resources.device == "auto" else resources.device
 
@@ -51,37 +55,55 @@ class JoinedCluster:
     def place(self, job: Job, *, degraded: bool = False) -> None:
         self._planner = Planner.of(job, self.resources, self.device)
         self._parcel = Parcel.pack(job, same_machine=False)
+        if degraded:
+            self._await_release()
         self.placement = self._await_room(self._planner, degraded)
 
     @contextmanager
     def launch(self, snapshot: Snapshot) -> Iterator[RemoteLearner]:
         with closing(RemoteLearner(self.placement, self._check)) as learner:
-            learner.start(self._parcel, self._planner, snapshot, self._versions)
+            recruiter = Recruiter(self._planner, self.placement, self._versions, self._limits)
+            learner.start(self._parcel, self.resources, snapshot, recruiter)
             yield learner
 
     def survey(self) -> Survey:
+        return Survey.of(self._ask(probe.inspect_cluster), self._limits)
+
+    def _ask(self, question: Callable[[], Any], node: str | None = None) -> Any:
         try:
-            return Survey.of(wait_for(ask(probe.inspect_cluster), self._check, _PROBE_SECONDS))
+            return wait_for(ask(question, node), self._check, _PROBE_SECONDS)
         except (RayError, TimeoutError) as error:
             raise RefusedError(f"The Ray cluster does not run tasks: {error}") from None
+
+    def _await_release(self) -> None:
+        """The lost learner's workers hold their places for a moment, and would shrink the plan."""
+        seats, deadline = (
+            [self.placement.learner, *self.placement.workers],
+            monotonic() + _RELEASE_SECONDS,
+        )
+        while monotonic() < deadline:
+            if all(min(node.cpus, node.gpus) >= 0 for node in remaining(self.survey().free, seats)):
+                return
+            self._check()
+            sleep(0.2)
 
     def _await_room(self, planner: Planner, degraded: bool) -> Placement:
         began = monotonic()
         demand: Demand | None = None
         while True:
             if demand:
-                demand.still_open()
+                demand.still_open()  # Lets go of the nodes that it has brought.
             survey, settled = self.survey(), monotonic() - began > _RELEASE_SECONDS
             growing = survey.can_grow_to(*planner.needs)
             nodes = self._matching([node for node in survey.free if node.cpus >= 1], degraded)
             try:
-                placement = planner.on_cluster(nodes, partial=growing or (degraded and settled))
+                placement = planner.on_cluster(nodes, partial=growing or degraded)
                 break
             except ShortfallError as shortfall:
                 if not (self._patient and (growing or degraded)):
                     if settled or not planner.fits(survey.total):
                         raise
-                elif demand is None and (growing or settled):
+                elif demand is None:
                     log.warning(f"Waiting for the cluster to grow. {shortfall.numbers}")
                     demand = Demand(planner.least_bundles)
             self._check()

@@ -14,7 +14,7 @@ from urllib.parse import urlsplit
 
 import psutil
 import ray
-from ray._private import ray_constants, services, utils
+from ray._private import ray_constants, services, utils, worker
 from ray._private.authentication.authentication_token_setup import AuthenticationTokenLoader
 from ray._private.node import Node
 
@@ -100,6 +100,8 @@ def _init(**options: Any) -> None:
         # Signals are the driver's to handle: it has a checkpoint to save.
         patch.object(utils, "set_sigterm_handler"),
         patch.object(ray_constants, "RAY_DISABLE_FAILURE_SIGNAL_HANDLER", True),
+        # Pages of raylet logs about every lost process, each of which the run names itself.
+        patch.object(worker, "listen_error_messages"),
         patch.object(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False),
     ):
         ray.init(logging_level=logging.CRITICAL, log_to_driver=False, **options)

@@ -1,6 +1,6 @@
 """The learner in a Ray process of its own, and the driver's handle on it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from time import monotonic
 from typing import Any
 
@@ -8,9 +8,10 @@ import ray
 from ray import ObjectRef
 from ray.exceptions import RayError, RayTaskError
 
+from gmac_dist.config import Resources
 from gmac_dist.errors import GmacError, TrainingError
 from gmac_dist.runtime.parcel import Parcel
-from gmac_dist.runtime.placement import Placement, Planner
+from gmac_dist.runtime.placement import Placement
 from gmac_dist.runtime.pool import RayPool
 from gmac_dist.runtime.recruiter import Recruiter
 from gmac_dist.runtime.worker_actor import spawn, take_seat, traceback_of
@@ -21,6 +22,7 @@ Check = Callable[[], None]
 """Called during every wait. It raises when the user wants to stop."""
 
 _LONGEST_SILENCE = 3600.0  # Seconds.
+_LONGEST_START = 120.0  # Another job may have taken its seat, and Ray would never say so.
 
 
 class LearnerLostError(TrainingError):
@@ -34,18 +36,17 @@ class LearnerActor:
     def start(
         self,
         parcel: Parcel,
-        planner: Planner,
+        resources: Resources,
         placement: Placement,
         snapshot: Snapshot,
-        versions: Mapping[str, str],
+        recruiter: Recruiter | None,
     ) -> None:
         job, seat = parcel.open(), placement.learner
         take_seat(seat)
-        recruiter = Recruiter(planner, placement, versions) if seat.node else None
 
         def open_pool(generation: int) -> RayPool:
             slots = job.settings.envs
-            return RayPool(parcel, slots, generation, placement, planner.resources, recruiter)
+            return RayPool(parcel, slots, generation, placement, resources, recruiter)
 
         self._learner = Learner(job, seat.device, snapshot, open_pool)
 
@@ -64,9 +65,10 @@ class RemoteLearner:
         self._actor = spawn(LearnerActor, placement.learner)
 
     def start(
-        self, parcel: Parcel, planner: Planner, snapshot: Snapshot, versions: Mapping[str, str]
+        self, parcel: Parcel, resources: Resources, snapshot: Snapshot, recruiter: Recruiter | None
     ) -> None:
-        self._get(self._actor.start.remote(parcel, planner, self._placement, snapshot, versions))
+        arguments = parcel, resources, self._placement, snapshot, recruiter
+        self._get(self._actor.start.remote(*arguments), _LONGEST_START)
 
     def advance(self, now: float, duration: float) -> Progress:
         return self._get(self._actor.advance.remote(now, duration))
@@ -77,9 +79,9 @@ class RemoteLearner:
     def close(self) -> None:
         ray.kill(self._actor)
 
-    def _get(self, ref: ObjectRef) -> Any:
+    def _get(self, ref: ObjectRef, timeout: float = _LONGEST_SILENCE) -> Any:
         try:
-            return wait_for(ref, self._check, _LONGEST_SILENCE)
+            return wait_for(ref, self._check, timeout)
         except RayTaskError as error:
             if isinstance(error.cause, GmacError):
                 raise TrainingError(str(error.cause)) from None

@@ -1,5 +1,6 @@
 """What a joined cluster has to offer."""
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
@@ -29,10 +30,10 @@ class NodeReport(NamedTuple):
 class Survey:
     total: list[Node]
     free: list[Node]
-    limits: Mapping[str, int]
+    limits: Mapping[str, float]  # From `probe.autoscaler_limits`.
 
     @classmethod
-    def of(cls, answer: Mapping[str, Any]) -> Self:
+    def of(cls, answer: list[dict[str, Any]], limits: Mapping[str, float]) -> Self:
         """From the answer of `probe.inspect_cluster`."""
 
         def nodes(kind: str) -> list[Node]:
@@ -44,20 +45,25 @@ class Survey:
                     node[kind].get("GPU", 0),
                     head="node:__internal_head__" in node["total"],
                 )
-                for node in answer["nodes"]
+                for node in answer
             ]
 
-        return cls(nodes("total"), nodes("free"), answer["limits"])
+        return cls(nodes("total"), nodes("free"), limits)
 
     @property
     def has_gpu(self) -> bool:
-        return any(node.gpus for node in self.total) or self.limits.get("GPU", 0) > 0
+        """Now, or for certain once the autoscaler is asked."""
+        return any(node.gpus for node in self.total) or 0 < self.limits.get("GPU", 0) < math.inf
 
     def can_grow_to(self, cpus: int, gpus: int) -> bool:
         """Whether an autoscaler may add nodes, and enough of them."""
         now = sum(node.cpus for node in self.total), sum(node.gpus for node in self.total)
         most = self.limits.get("CPU", 0), self.limits.get("GPU", 0)
         return most[0] >= cpus and most[1] >= gpus and (most[0] > now[0] or most[1] > now[1])
+
+
+def is_gone(node: str | None) -> bool:
+    return any(known["NodeID"] == node and not known["Alive"] for known in ray.nodes())
 
 
 def pinned_to(node: str | None) -> dict[str, Any]:

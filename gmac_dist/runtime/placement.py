@@ -1,7 +1,7 @@
 """Where the learner and the workers run, and with how many threads. Pure arithmetic."""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
@@ -230,13 +230,17 @@ def _whole_gpus(nodes: Sequence[Node]) -> list[Node]:
 
 
 def describe(placement: Placement) -> str:
-    def place(seat: Seat) -> str:
-        where = f" at {seat.host}" if seat.node else ""
-        return f"on {seat.device}{where} ({_plural(seat.threads, 'thread')})"
+    def place(*seats: Seat) -> str:
+        first, nodes = seats[0], len({seat.node for seat in seats})
+        where = f" at {first.host if nodes == 1 else f'{nodes} nodes'}" if first.node else ""
+        return f"on {first.device}{where} ({_plural(first.threads, 'thread')})"
 
     if not placement.workers:
         return f"one process {place(placement.learner)}"
-    groups = (f"{_plural(n, 'worker')} {place(s)}" for s, n in Counter(placement.workers).items())
+    alike = defaultdict(list)
+    for seat in placement.workers:
+        alike[seat.device, seat.threads].append(seat)
+    groups = (f"{_plural(len(seats), 'worker')} {place(*seats)}" for seats in alike.values())
     return ", ".join([f"learner {place(placement.learner)}", *groups])
 
 

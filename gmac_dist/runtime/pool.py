@@ -12,6 +12,7 @@ from ray.exceptions import ActorUnschedulableError, RayError, RayTaskError
 from gmac_dist.config import Resources
 from gmac_dist.errors import TrainingError
 from gmac_dist.runtime.member import Call, Member
+from gmac_dist.runtime.nodes import is_gone
 from gmac_dist.runtime.parcel import Parcel
 from gmac_dist.runtime.placement import Placement, Seat
 from gmac_dist.runtime.recruiter import Recruiter
@@ -49,6 +50,7 @@ class RayPool:
         # Taking slots from a straggler would undo the experiment that it is there for.
         balance = recruiter is not None and not resources.straggler_delay
         self._roster = Roster(slots, generation, balance)
+        self._first = generation
         self._members: dict[int, Member] = {}
         self._numbers = count()
         self._log = PoolLog()
@@ -137,7 +139,7 @@ class RayPool:
     def _on_duty(self, member: Member) -> bool:
         if member.pid is not None or self._recruiter is None:
             return True
-        grace = _START_GRACE["replacement" if self._wire.used else "first"]
+        grace = _START_GRACE["replacement" if member.post.generation > self._first else "first"]
         return bool(member.post.slots) and member.silence < grace
 
     def _recruit(self) -> None:
@@ -180,8 +182,10 @@ class RayPool:
                 self._lose(number, f"hung, silent for {member.silence:.0f} s", advice, "failed")
 
     def _explain_loss(self, number: int, error: RayError) -> None:
-        if isinstance(error, ActorUnschedulableError):
-            self._dismiss(number, "its node is gone")
+        member = self._members[number]
+        if isinstance(error, ActorUnschedulableError) or is_gone(member.seat.node):
+            self._log.lost += member.pid is not None
+            self._dismiss(number, "its node is gone.")
         elif not isinstance(error, RayTaskError):
             self._lose(number, "died", str(error), "killed")
         elif isinstance(error.cause, TrainingError):
@@ -192,7 +196,7 @@ class RayPool:
     def _lose(self, number: int, what: str, detail: str, kind: str) -> None:
         member = self._members[number]
         ray.kill(member.actor)
-        self._log.lost += 1
+        self._log.lost += member.pid is not None
         self._log.notices.append(f"Worker {number} at {member.seat.host} {what}. Replacing it.")
         strikes = member.strikes + 1 if member.worked_for < _SHORT_LIFE[kind] else 0
         if strikes < _MOST_STRIKES:
@@ -200,7 +204,7 @@ class RayPool:
             self._start(number, member.seat, member.post, member.timeout, strikes)
             return
         others = (other for other in self._members.values() if other.seat.node != member.seat.node)
-        if self._recruiter is None or not any(o.worked_for and not o.strikes for o in others):
+        if self._recruiter is None or not any(o.worked_for > 0 for o in others):
             raise TrainingError(
                 f"Worker {number} failed {strikes} times in a row: it {what}.\n{detail}"
             )
@@ -209,5 +213,6 @@ class RayPool:
 
     def _dismiss(self, number: int, why: str) -> None:
         member = self._members.pop(number)
+        ray.kill(member.actor)
         then = "Its slots move to the others" if self._members else "Waiting for a node to join"
         self._log.notices.append(f"{then}, as worker {number} at {member.seat.host} is out: {why}")

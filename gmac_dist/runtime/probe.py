@@ -1,6 +1,7 @@
 """Questions put to a node. Sent by value, so that even a node without this package can answer."""
 
 import hashlib
+import math
 import os
 import platform
 import shutil
@@ -11,6 +12,7 @@ from typing import Any
 
 import psutil
 import ray
+import yaml
 from ray._private import state
 
 
@@ -38,10 +40,10 @@ def versions() -> dict[str, str]:
     return found
 
 
-def inspect_cluster() -> dict[str, Any]:
-    """The live nodes' resources, and the most that an autoscaler may raise the totals to."""
+def inspect_cluster() -> list[dict[str, Any]]:
+    """The live nodes, with their total and their free resources."""
     free = state.available_resources_per_node()
-    nodes = [
+    return [
         {
             "id": node["NodeID"],
             "host": node["NodeManagerAddress"],
@@ -51,7 +53,28 @@ def inspect_cluster() -> dict[str, Any]:
         for node in ray.nodes()
         if node["Alive"]
     ]
-    return {"nodes": nodes, "limits": state.state.get_max_resources_from_cluster_config() or {}}
+
+
+def autoscaler_limits() -> dict[str, float]:
+    """The most CPUs and GPUs that an autoscaler may provide, if there is one. Ask the head.
+
+    Ray has no call for this, but it shows in how the head was started.
+    """
+    if "--no-monitor" in os.environ.get("KUBERAY_GEN_RAY_START_CMD", ""):
+        return {"CPU": math.inf, "GPU": math.inf}  # KubeRay's own autoscaler keeps its limits.
+    ours = f"--gcs-address={ray.get_runtime_context().gcs_address}"
+    commands = (process.info["cmdline"] or [] for process in psutil.process_iter(["cmdline"]))
+    for word in (word for command in commands if ours in command for word in command):
+        if word.startswith("--autoscaling-config="):
+            config = yaml.safe_load(Path(word.partition("=")[2]).expanduser().read_text())
+            kinds = config.get("available_node_types", {})
+            limits = {"CPU": 0.0, "GPU": 0.0}
+            for name, kind in kinds.items():
+                nodes = kind.get("max_workers", 0) + (name == config["head_node_type"])
+                for resource in limits:
+                    limits[resource] += nodes * kind.get("resources", {}).get(resource, 0)
+            return limits
+    return {}
 
 
 def _version(package: str) -> str | None:

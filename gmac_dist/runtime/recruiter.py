@@ -16,14 +16,21 @@ _SURVEY_EVERY = 2.0  # Seconds.
 
 
 class Recruiter:
-    def __init__(self, planner: Planner, placement: Placement, versions: Mapping[str, str]) -> None:
+    def __init__(
+        self,
+        planner: Planner,
+        placement: Placement,
+        versions: Mapping[str, str],
+        limits: Mapping[str, float],
+    ) -> None:
         """`versions` are the driver's, which the nodes of `placement` are known to match."""
         self._planner, self._learner, self._versions = planner, placement.learner, versions
+        self._limits = limits
         self._approved = {seat.node for seat in (placement.learner, *placement.workers)}
         self._shunned: set[str | None] = set()
         self._probes: dict[str, ObjectRef] = {}
         self._demands: list[Demand] = []
-        self._survey_at = monotonic() + _SURVEY_EVERY
+        self._survey_at = 0.0
 
     def shun(self, node: str | None) -> None:
         self._shunned.add(node)
@@ -34,13 +41,15 @@ class Recruiter:
         self._survey_at = monotonic() + _SURVEY_EVERY
         waiting = [demand for demand in self._demands if demand.still_open()]
         arriving, self._demands = len(waiting) < len(self._demands), waiting
-        survey = Survey.of(probe.inspect_cluster())
+        survey = Survey.of(probe.inspect_cluster(), self._limits)
+        candidates = {node.id for node in survey.free if node.cpus >= 1}
+        self._probes = {node: ref for node, ref in self._probes.items() if node in candidates}
         # Ray's figures lag, so what this run has only just reserved may still show as free.
         unreserved = remaining(survey.total, [self._learner, *taken])
         nodes = [
             replace(free, cpus=min(free.cpus, left.cpus), gpus=min(free.gpus, left.gpus))
             for free, left in zip(survey.free, unreserved, strict=True)
-            if free.cpus >= 1 and self._usable(free, notify)
+            if free.id in candidates and self._usable(free, notify)
         ]
         seats = self._planner.extra_seats(nodes, taken)
         missing = (self._planner.resources.workers or 1) - len(taken) - len(seats)

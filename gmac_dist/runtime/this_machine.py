@@ -32,7 +32,7 @@ class ThisMachine:
 
     def __init__(self, resources: Resources, check: Check, stack: ExitStack) -> None:
         self.resources, self._check, self._stack = resources, check, stack
-        self._gpus = torch.cuda.device_count()
+        self._gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
         self._require_gpu(resources)
         self.device = "cuda" if self._gpus and resources.device != "cpu" else "cpu"
 
@@ -50,9 +50,9 @@ class ThisMachine:
             yield Parcel.pack(job, same_machine=True), placement
 
     def place(self, job: Job, *, degraded: bool = False) -> None:
-        self._job, self._planner = job, Planner.of(job, self.resources, self.device)
+        self._job, planner = job, Planner.of(job, self.resources, self.device)
         cores = usable_cores()
-        self.placement = placement = self._planner.on_machine(cores, self._gpus)
+        self.placement = placement = planner.on_machine(cores, self._gpus)
         needed, memory = _memory_needed(job, len(placement.workers)), psutil.virtual_memory().total
         if needed > memory:
             raise RefusedError(
@@ -81,7 +81,7 @@ class ThisMachine:
             store = _LEAST_OBJECT_STORE + 4 * _batch_bytes(job) + 6 * len(workers) * weights
             self._stack.enter_context(embedded_ray(1 + len(workers), self._gpus, store))
         with closing(RemoteLearner(self.placement, self._check)) as remote:
-            remote.start(self._parcel, self._planner, snapshot, {})
+            remote.start(self._parcel, self.resources, snapshot, recruiter=None)
             yield remote
 
     def _require_gpu(self, resources: Resources) -> None:

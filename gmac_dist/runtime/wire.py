@@ -17,10 +17,6 @@ class Wire:
         self._shared: tuple[Weights, ObjectRef] | None = None
         self._nodes_served: set[str | None] = set()
 
-    @property
-    def used(self) -> bool:
-        return self._shared is not None
-
     def is_remote(self, seat: Seat) -> bool:
         return seat.node != self._home
 

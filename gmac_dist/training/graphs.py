@@ -1,5 +1,6 @@
 """CUDA-graph capture, as an optional wrapper round a fixed-shape step."""
 
+import gc
 from collections import Counter
 from collections.abc import Callable
 from typing import NamedTuple
@@ -63,6 +64,7 @@ class _Graphs:
         return outputs
 
     def _capture(self, inputs: list[Tensor]) -> _Capture:
+        gc.collect()  # Freeing another graph in the middle would spoil the capture.
         graph = torch.cuda.CUDAGraph()
         with torch.cuda.graph(graph, stream=self._stream):
             outputs = self._step(*inputs)

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from gmac_dist.agent.model import ActorCritic, to_array, torch_threads
 from gmac_dist.envs.task import BatchedEnv
+from gmac_dist.machine import usable_cores
 from gmac_dist.rl.moments import Moments
 from gmac_dist.rl.noise import Purpose, derive, reset_seeds, uniform
 from gmac_dist.training.graphs import graphed
@@ -40,6 +41,9 @@ class Sampler:
         # Torch's idle threads spin, so it gets only its share of the cores that the emulator uses.
         self._torch_threads = max(1, threads // 3) if overlap else threads
         cuts = sorted({0, len(slots) // 2 if overlap else 0, len(slots)})
+        # Both groups may emulate at once, so they split the threads if other work has cores here.
+        if overlap and threads < usable_cores():
+            threads = -(-threads // 2)
         self._groups = [
             _Group(job.task.build(stop - start, threads, job.settings), slice(start, stop))
             for start, stop in pairwise(cuts)
@@ -84,6 +88,8 @@ class Sampler:
     def close(self) -> None:
         for group in self._groups:
             group.envs.close()
+        # `_act` refers back to us, and would keep emulator threads and GPU memory until collected.
+        del self._act, self._groups
 
     def _play(self, tape: Tape, keys: Tensor, watch: Stopwatch) -> tuple[Tensor, Tensor]:
         """Fill the tape. Returns the features [T, B, F] and the actions [T, B, ...]."""

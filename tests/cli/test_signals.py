@@ -6,6 +6,7 @@ import psutil
 import pytest
 
 import gmac_dist
+from gmac_dist.driver.signals import AbandonedError
 from gmac_dist.runs.folder import RunFolder
 from tests.support import alive, assert_consistent, logged_steps, running, saved, wait_until
 
@@ -64,3 +65,16 @@ def test_a_signal_during_a_save_lets_it_finish(out, monkeypatch):
         gmac_dist.train("CartPole-v1", workers=0, checkpoint_seconds=0.1, out=out)
     assert_consistent(out)
     assert signal.getsignal(signal.SIGINT) is handler
+
+
+def test_giving_up_just_after_a_save_keeps_the_logs_that_it_counts(out, monkeypatch):
+    write = RunFolder.write_checkpoint
+
+    def write_and_give_up(folder, checkpoint):
+        write(folder, checkpoint)
+        if checkpoint.snapshot.state["steps"]:
+            raise AbandonedError
+
+    monkeypatch.setattr(RunFolder, "write_checkpoint", write_and_give_up)
+    gmac_dist.train("CartPole-v1", workers=0, steps=1, out=out)
+    assert_consistent(out)

@@ -36,6 +36,7 @@ def test_a_killed_study_finishes_without_repeating_a_run_and_goes_on_past_a_fail
     changed = gmac(*study, "--gamma", 0.5)
     assert changed.returncode == 2
     assert "its gamma is 0.99, not 0.5" in changed.stderr
+    assert main([*map(str, study), "--precision", "float32"]) == 2
 
 
 def test_sync_waits_for_a_straggler_and_async_does_not(out):
@@ -92,6 +93,7 @@ def test_shards_list_every_run_once_and_a_dry_run_writes_nothing(out, capsys, fi
         ("--vary algo", "KEY=A,B"),
         ("--vary lr=0.1,1e-1", "lists a value twice"),
         ("--vary seed=1,2", "--seeds"),
+        ("--envs 2 --workers 3", "3 workers cannot share 2"),
         ("--vary algo=ppo,a2c --epochs 3", "algo=a2c: a2c has no correction"),
         ("--vary schedule=sync,async --workers 3", "multiple of --workers"),
         ("--seeds 1M", "at most 10,000"),

@@ -9,46 +9,48 @@ import pytest
 
 from benchmarks.made_up_study import write_study
 from gmac_dist.cli import main
-from gmac_dist.experiments.findings import Findings
-from gmac_dist.experiments.results import load_study
+from gmac_dist.experiments.grid import Grid
+from gmac_dist.experiments.results import load_any, load_study
+from gmac_dist.experiments.tables import final_scores, improvements, suite_scores, times_to_score
+from gmac_dist.experiments.validity import cautions, differences, kind_of_study
 
 ARMS = [{"lr": 0.001}, {"lr": 0.002}]
 
 
-def findings_of(folder, envs=("Pong",), arms=ARMS, seeds=5, reach=None):
+def grid_of(folder, envs=("Pong",), arms=ARMS, seeds=5, reach=None):
     """Arm i's runs climb in a straight line to 10 (i + 1) + seed."""
     write_study(folder, list(envs), arms, seeds)
-    return Findings(load_study(folder), reach)
+    return Grid(load_study(folder), reach)
 
 
 def test_a_clear_winner_needs_five_seeds(tmp_path):
-    five, three = findings_of(tmp_path / "5"), findings_of(tmp_path / "3", seeds=3)
-    assert [row["IQM"].split()[0] for row in five.final_scores()] == ["12", "22"]
-    assert [row["verdict"] for row in five.improvements()] == ["X is better"]
-    assert not list(five.cautions())
-    assert [row["verdict"] for row in three.improvements()] == ["too few seeds to tell"]
-    assert "too few seeds" in next(three.cautions())
+    five, three = grid_of(tmp_path / "5"), grid_of(tmp_path / "3", seeds=3)
+    assert [row["IQM"].split()[0] for row in final_scores(five)] == ["12", "22"]
+    assert [row["verdict"] for row in improvements(five)] == ["X is better"]
+    assert not list(cautions(five))
+    assert [row["verdict"] for row in improvements(three)] == ["too few seeds to tell"]
+    assert "too few seeds" in next(cautions(three))
 
 
 def test_seeds_that_never_get_there_stay_in_the_count(tmp_path):
-    worse, better = findings_of(tmp_path, reach=11.5).times_to_score()
+    worse, better = times_to_score(grid_of(tmp_path, reach=11.5))
     assert (worse["seeds there"], worse["median seconds"]) == ("2 of 5", "not reached")
     assert better["seeds there"] == "5 of 5"
 
 
 def test_protocols_are_never_pooled(tmp_path):
-    findings = findings_of(tmp_path, ["Pong", "BoxingNoFrameskip-v4", "ALE/Pong-v5", "CartPole-v1"])
-    assert {row["suite"] for row in findings.suite_scores()} == {"2 Atari games, sticky actions 0"}
-    assert list(findings.cells) == ["Pong", "Boxing", "Pong (sticky 0.25)", "CartPole-v1"]
-    assert "not pooled" in next(findings.cautions())
+    grid = grid_of(tmp_path, ["Pong", "BoxingNoFrameskip-v4", "ALE/Pong-v5", "CartPole-v1"])
+    assert {row["suite"] for row in suite_scores(grid)} == {"2 Atari games, sticky actions 0"}
+    assert list(grid.cells) == ["Pong", "Boxing", "Pong (sticky 0.25)", "CartPole-v1"]
+    assert "not pooled" in next(cautions(grid))
 
 
 def test_settings_that_came_from_defaults_are_listed(tmp_path):
-    findings = findings_of(tmp_path, arms=[{"algo": "a3c"}, {"algo": "a2c"}])
-    sources = {row["setting"]: row["source"] for row in findings.differences()}
+    grid = grid_of(tmp_path, arms=[{"algo": "a3c"}, {"algo": "a2c"}])
+    sources = {row["setting"]: row["source"] for row in differences(grid)}
     assert sources.pop("algo") == "varied"
-    assert sources == dict.fromkeys(["schedule", "send", "batch", "lr"], "followed from it")
-    assert "not a controlled experiment" in findings.kind()
+    assert sources == dict.fromkeys(["schedule", "send", "batch", "lr"], "followed")
+    assert "not a controlled experiment" in kind_of_study(grid)
 
 
 def test_failed_and_disturbed_runs_are_marked(tmp_path):
@@ -88,3 +90,17 @@ def test_loose_runs_are_told_apart_and_evaluated(stored_run, tmp_path, capsys):
     ]
     assert "differ only in lam" in capsys.readouterr().out
     assert main(["report", str(other), "--out", str(other)]) == 2, "a run's own report is kept"
+
+
+def test_two_studies_in_one_folder_are_not_pooled_as_seeds(tmp_path):
+    write_study(tmp_path / "one", ["Pong"], [{"schedule": "sync", "gamma": 0.9}], seeds=1)
+    write_study(tmp_path / "two", ["Pong"], [{"schedule": "async", "gamma": 0.5}], seeds=1)
+    grid = Grid(load_any([tmp_path], 30), None)
+    assert len(grid.arms) == 2
+    assert "not a controlled experiment" in kind_of_study(grid)
+
+
+def test_an_interrupted_run_is_not_scored(stored_run):
+    summary = stored_run / "summary.json"
+    summary.write_text(summary.read_text().replace('by": "steps"', 'by": "interrupt"'))
+    assert [result.status for result in load_any([stored_run], 30)] == ["unfinished"]

@@ -7,6 +7,8 @@ import shlex
 import subprocess
 from pathlib import Path
 
+from ray.autoscaler._private.util import prepare_config
+
 from tests.recipes.test_schemas import cluster_spec, read
 from tests.support import GMAC, ROOT, assert_consistent, namespaces
 
@@ -23,6 +25,7 @@ HOST = """
     ip address add 10.0.0.1/24 dev out && ip route add default via 10.0.0.254
     hostname head
     printf '127.0.0.1 localhost\\n10.0.0.1 head other\\n' > hosts && mount --bind hosts /etc/hosts
+    export GRPC_DNS_RESOLVER=native  # Which reads that file without asking a name server.
     await() { for _ in $(seq 600); do "$@" 2>/dev/null && return; sleep 0.2; done; return 1; }
 """
 
@@ -37,11 +40,10 @@ def run_on_host(folder, script):
     }
     isolate = ["unshare", "--net", "--uts", "--pid", "--fork", "--kill-child", "--mount-proc"]
     script = f'{HOST}\n{script}\nawk \'$1 == "out:" {{print "packets sent:", $11}}\' /proc/net/dev'
-    printed = subprocess.check_output(
-        [*isolate, "bash", "-ec", script], cwd=folder, env=environment, text=True, timeout=280
-    )
-    assert printed.splitlines()[-1] == "packets sent: 0"
-    return printed
+    options = {"cwd": folder, "env": environment, "text": True, "timeout": 150}
+    result = subprocess.run([*isolate, "bash", "-ec", script], stdout=subprocess.PIPE, **options)
+    assert result.stdout.endswith("packets sent: 0\n"), result.stdout
+    return result.stdout
 
 
 def image():
@@ -62,7 +64,7 @@ def test_launcher_commands_with_an_autoscaler(tmp_path):
     (head,), (worker,) = aws["head_start_ray_commands"], aws["worker_start_ray_commands"]
     assert ([head], [worker]) == (own["head_start_ray_commands"], own["worker_start_ray_commands"])
     node_type = {"node_config": {}, "min_workers": 0}
-    config = aws | {
+    config = prepare_config(aws) | {
         "provider": {
             "type": "fake_multinode",
             "use_node_id_as_ip": True,
@@ -70,10 +72,11 @@ def test_launcher_commands_with_an_autoscaler(tmp_path):
             "disable_launch_config_check": True,
         },
         "file_mounts": {},
+        "head_node_type": "ray.head.default",
         "available_node_types": {
-            "head": node_type | {"resources": {"CPU": 0}, "max_workers": 0},
+            "ray.head.default": node_type | {"resources": {"CPU": 0}, "max_workers": 0},
             "spot": node_type
-            | {"resources": {"CPU": 1, "object_store_memory": 10**8}, "max_workers": 2},
+            | {"resources": {"CPU": 1, "object_store_memory": 10**8}, "max_workers": 3},
         },
     }
     (tmp_path / "ray_bootstrap_config.yaml").write_text(json.dumps(config))
@@ -149,13 +152,14 @@ def test_the_slurm_script_saves_when_warned_and_resumes_when_requeued(tmp_path):
         kill -USR1 $! && wait $!
         cat first requeued
         hostname other
-        SLURM_RESTART_COUNT=1 {batch} --target-score 10
+        steps=$(tail -1 runs/slurm-7/metrics.csv | cut -d , -f 1)
+        SLURM_RESTART_COUNT=1 {batch} --steps $((steps + 1))
         echo "raylets left: $(pgrep -c raylet)"
         """,
     )
     assert re.search("Stopped by sigterm(.|\n)*requeue 7(.|\n)*from step", printed)
     assert "raylets left: 0" in printed
-    assert summary_of(tmp_path / "runs/slurm-7")["stopped_by"] == "target_score"
+    assert summary_of(tmp_path / "runs/slurm-7")["resumes"] == 1
 
 
 def test_the_local_cluster_stops_what_it_started(tmp_path):

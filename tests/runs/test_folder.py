@@ -95,3 +95,20 @@ def test_the_report_is_self_contained_and_keeps_names_as_text(stored_run):
     assert "<script" not in page
     assert 'src="' not in page
     assert page.count("<svg") == 3
+
+
+def test_a_start_that_was_cut_short_does_not_block_its_folder(stored_run):
+    for name in ("config.yaml", "summary.json", "report.html"):
+        (stored_run / name).unlink()
+    with pytest.raises(RefusedError, match="not an empty folder"):
+        gmac_dist.train("CartPole-v1", out=stored_run)  # It still holds a trained checkpoint.
+    newest(stored_run).unlink()
+    gmac_dist.train("CartPole-v1", workers=0, steps=1, out=stored_run)
+    assert_consistent(stored_run)
+
+
+def test_a_restarted_job_carries_on_only_its_own_run(stored_run):
+    same = {"workers": 0, "out": stored_run, "resume": True}
+    assert gmac_dist.train("CartPole-v1", steps=6144, **same).summary["resumes"] == 1
+    with pytest.raises(RefusedError, match=r"another run: its lr is 0\.001, not 0\.5"):
+        gmac_dist.train("CartPole-v1", steps=9999, lr=0.5, **same)

@@ -112,6 +112,7 @@ def test_a_run_survives_every_kind_of_fault(cluster, out, algo):
         driver.kill()
         wait_until(lambda: not any(map(alive, doomed)), seconds=15)
 
+    assert "raylet" not in log.read_text()
     target = saved(out).state["steps"] + 5000
     resumed = gmac("resume", out, "--steps", target, "--address", "auto")
     assert resumed.returncode == 0, resumed.stderr

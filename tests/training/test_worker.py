@@ -1,6 +1,7 @@
 from functools import partial
 
 import numpy as np
+import psutil
 import pytest
 import torch
 
@@ -89,3 +90,10 @@ def test_a_worker_acts_on_the_weights_it_is_sent(precision):
         replica.flat.load(weights.values)
         expected = replica._predict(replica.prepare([rollout], stale=False)[0].observations)
         np.testing.assert_allclose(rollout.predictions[:, 0], expected.detach(), atol=0.02)
+
+
+def test_new_slots_do_not_leave_the_old_emulator_threads_behind():
+    worker = make_worker(make_job("Pong", envs=2), threads=2)
+    threads = psutil.Process().num_threads()
+    worker.assign(range(2), generation=1)
+    assert psutil.Process().num_threads() <= threads
