@@ -15,6 +15,7 @@ for game in ("Pong", "Breakout", "Qbert", "Seaquest"):
     worker = Worker(job, "cpu", threads=1)
     worker.assign(range(8), generation=0)
     rollout = worker.collect(Weights(0, Replica(job, "cpu").flat.values.numpy())).payload
+    PackedRollout.of(rollout).unpack()  # Warm-up.
     began = time.perf_counter()
     packed = PackedRollout.of(rollout)
     packed.unpack()

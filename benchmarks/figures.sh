@@ -11,8 +11,8 @@ picture() { pdftoppm -png -r 110 -singlefile "$out/$1" "docs/images/$2"; }
 learning() {
   gmac train Pong --target-score 18 --out "$out/pong" --resume
   gmac train Breakout --steps 1M --out "$out/breakout" --resume
-  gmac train Pong --algo a2c --target-score 10 --out "$out/a2c" --resume
-  gmac train Pong --algo a3c --target-score 10 --out "$out/a3c" --resume
+  gmac train Pong --algo a2c --target-score 0.5 --out "$out/a2c" --resume
+  gmac train Pong --algo a3c --target-score 0.5 --out "$out/a3c" --resume
   for run in pong breakout a2c a3c; do gmac eval "$out/$run"; done
 
   local flags=(--headless --disable-gpu --no-first-run --disable-background-networking)

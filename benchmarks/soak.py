@@ -22,7 +22,7 @@ from namespaces import HEAD, Network, isolate
 NODES = 3
 PARTITION_SECONDS = 20
 REST_SECONDS = 3
-USUAL_SECONDS = {"worker": 7, "learner": 12, "node": 22, "partition": 45}  # Rest included.
+USUAL_SECONDS = {"worker": 6.5, "learner": 12, "node": 22, "partition": 45}  # Rest included.
 
 
 class Soak:
@@ -85,9 +85,7 @@ def main() -> None:
     chance.shuffle(faults)
 
     network, seconds = Network(NODES, delay_ms=20), 30 + sum(map(USUAL_SECONDS.get, faults))
-    train = (
-        f"gmac train heartbeat:Heartbeat-v0 --envs 48 --steps 1B --seconds {seconds} --out {out}"
-    )
+    train = f"gmac train heartbeat:Heartbeat-v0 --envs 48 --lr 2e-4 --steps 1B --seconds {seconds} --out {out}"
     command = [*train.split(), "--address", HEAD, "--checkpoint-seconds", "10", *flags]
     here = Path(__file__).parent
     soak = Soak(network, scratch, psutil.Popen(command, cwd=here))

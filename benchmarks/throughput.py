@@ -26,14 +26,18 @@ from gmac_dist.machine import cpu_name, usable_cores
 COPIES = {"small": 16, "paper": 64}
 
 
-def ceiling(copies: int, seconds: float = 5) -> float:
+def ceiling(copies: int) -> float:
+    """The best of several tries, as the kernel sometimes leaves two threads on one core."""
     emulators = AtariVectorEnv("pong", copies, num_threads=usable_cores())
     emulators.reset(seed=0)
-    generator, began, steps = np.random.default_rng(0), time.perf_counter(), 0
-    while (elapsed := time.perf_counter() - began) < seconds:
-        emulators.step(generator.integers(6, size=copies))
-        steps += copies
-    return steps / elapsed
+    generator, rates = np.random.default_rng(0), []
+    for _ in range(10):
+        began, steps = time.perf_counter(), 0
+        while (elapsed := time.perf_counter() - began) < 1:
+            emulators.step(generator.integers(6, size=copies))
+            steps += copies
+        rates.append(steps / elapsed)
+    return max(rates)
 
 
 def rllib(copies: int, runners: int, seconds: float) -> float:

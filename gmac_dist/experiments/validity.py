@@ -20,7 +20,7 @@ def differences(grid: Grid) -> Table:
     for name, by_env in seen.items():
         differs = any(len(set(by_arm.values())) > 1 for by_arm in by_env.values())
         if differs and name not in ("env", "seed"):
-            row = {"setting": name, "source": "varied" if name in grid.varied else "followed"}
+            row = {"setting": name, "source": "varied" if name in grid.varied else "its default"}
             for arm in grid.arms:
                 values = {by_arm[arm] for by_arm in by_env.values() if arm in by_arm}
                 row[arm] = " or ".join(sorted(values))

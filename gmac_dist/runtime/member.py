@@ -64,7 +64,7 @@ class Member:
         self.first_result_at = self.first_result_at or self.last_result_at
         self.slowest = max(self.slowest, busy)
         if isinstance(result, Chunk) and self.ready and not result.notes.restarted:
-            self.post.timings.append(busy)
+            self.post.timings.append(busy + self.transit)
         transit = min(self.transit, seconds["waiting"])
         seconds["waiting"] -= transit
         seconds["transfer"] += transit

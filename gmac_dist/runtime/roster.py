@@ -31,6 +31,7 @@ class Roster:
         self.generation = generation
         self._slots, self._balance = slots, balance
         self._crew: list[Post] = []
+        self._uneven = False
         self._interval = self._review_at = _FIRST_REVIEW
 
     def review(self, crew: Sequence[Post], now: float) -> bool:
@@ -54,7 +55,10 @@ class Roster:
         for post in active:
             post.speed = len(post.slots) / median(post.timings)
         split, self._review_at = self._best_split(), now + self._interval
-        if self._duration([post.slots for post in crew]) < _WORTHWHILE_GAIN * self._duration(split):
+        gain = self._duration([post.slots for post in crew]) / self._duration(split)
+        # Once may be chance.
+        confirmed, self._uneven = self._uneven, gain >= _WORTHWHILE_GAIN
+        if not (confirmed and self._uneven):
             return False
         self._interval = min(2 * self._interval, _LONGEST_REVIEW)
         self._hand_out(split, now)
@@ -81,4 +85,4 @@ class Roster:
                 post.slots, post.generation = slots, self.generation
                 post.timings.clear()
         self.generation += 1
-        self._review_at = now + self._interval
+        self._review_at, self._uneven = now + self._interval, False

@@ -49,7 +49,7 @@ def test_settings_that_came_from_defaults_are_listed(tmp_path):
     grid = grid_of(tmp_path, arms=[{"algo": "a3c"}, {"algo": "a2c"}])
     sources = {row["setting"]: row["source"] for row in differences(grid)}
     assert sources.pop("algo") == "varied"
-    assert sources == dict.fromkeys(["schedule", "send", "batch", "lr"], "followed")
+    assert sources == dict.fromkeys(["schedule", "send", "batch", "lr"], "its default")
     assert "not a controlled experiment" in kind_of_study(grid)
 
 

@@ -88,7 +88,8 @@ def test_slots_follow_speed_only_for_a_clear_gain(seconds_per_slot, shares):
     roster.review(crew, now=0)
     for post, seconds in zip(crew, seconds_per_slot, strict=True):
         post.timings.extend([len(post.slots) * seconds] * 3)
-    moved = roster.review(crew, now=10)
+    assert not roster.review(crew, now=10), "once may be chance"
+    moved = roster.review(crew, now=20)
     assert [len(post.slots) for post in crew] == shares
     assert [slot for post in crew for slot in post.slots] == list(range(16))
     assert [post.generation > 0 for post in crew] == [moved] * 2
