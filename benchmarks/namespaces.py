@@ -50,14 +50,13 @@ class Network:
             _ray_node([], "10.77.0.1", "--head", "--port=6379", "--include-dashboard=false")
         ]
         self._nodes: dict[int, subprocess.Popen] = {}
+        # One at a time: on one host, nodes that start together pick the same socket names.
         for node in range(nodes):
             self._wire(node, delay_ms)
+            _await_raylets(node + 1)
             self.start(node)
-        program = (
-            f"import ray, time; ray.init('{HEAD}', logging_level='ERROR')\n"
-            f"while sum(node['Alive'] for node in ray.nodes()) <= {nodes}: time.sleep(0.5)"
-        )
-        subprocess.run([sys.executable, "-c", program], check=True, timeout=120)
+        _await_raylets(nodes + 1)
+        time.sleep(2)
 
     def start(self, node: int) -> None:
         inside = ["ip", "netns", "exec", f"node{node}", "env", f"NODE={node}"]
@@ -94,3 +93,13 @@ class Network:
 def _ray_node(prefix: list[str], address: str, *options: str) -> subprocess.Popen:
     sizes = ["--num-cpus=1", "--object-store-memory=300000000"]
     return background(*prefix, str(NODE_SCRIPT), f"--node-ip-address={address}", *sizes, *options)
+
+
+def _await_raylets(count: int) -> None:
+    sockets, deadline = (
+        Path(os.environ["RAY_TMPDIR"], "ray/session_latest/sockets"),
+        time.monotonic() + 60,
+    )
+    while len(list(sockets.glob("raylet*"))) < count:
+        assert time.monotonic() < deadline, "a Ray node did not start"
+        time.sleep(0.1)

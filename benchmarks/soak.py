@@ -85,8 +85,8 @@ def main() -> None:
     chance.shuffle(faults)
 
     network, seconds = Network(NODES, delay_ms=20), 30 + sum(map(USUAL_SECONDS.get, faults))
-    train = f"gmac train heartbeat:Heartbeat-v0 --envs 48 --lr 2e-4 --steps 1B --seconds {seconds} --out {out}"
-    command = [*train.split(), "--address", HEAD, "--checkpoint-seconds", "10", *flags]
+    train = f"gmac train heartbeat:Heartbeat-v0 --envs 48 --lr 2e-4 --steps 1B --seconds {seconds}"
+    command = [*train.split(), "--out", out, "--address", HEAD, "--checkpoint-seconds=10", *flags]
     here = Path(__file__).parent
     soak = Soak(network, scratch, psutil.Popen(command, cwd=here))
     table = pd.DataFrame([soak.inflict(fault, chance.randrange(NODES)) for fault in faults])

@@ -9,7 +9,6 @@ import numpy as np
 from gmac_dist.config import Settings
 from gmac_dist.envs.task import Task
 from gmac_dist.rl.moments import Moments
-from gmac_dist.training.rollout import Rollout
 
 
 class Job(NamedTuple):
@@ -45,9 +44,6 @@ class Share(NamedTuple):
     advantages: np.ndarray
 
 
-Payload = Rollout | Gradient | HeldBatch
-
-
 class Ending(NamedTuple):
     """A game that ended within a chunk."""
 
@@ -75,7 +71,7 @@ class Chunk:
     version: int
     slots: range
     steps: int
-    payload: Any  # A `Payload`, of the kind that the update rule asked for.
+    payload: Any  # A Rollout, a Gradient or a HeldBatch: what the update rule takes.
     notes: Notes
     seconds: dict[str, float] = field(default_factory=dict)  # By phase.
     peak_memory_mb: float = 0.0

@@ -104,10 +104,12 @@ class Sampler:
                         watch.lap("emulation")
                     if t < len(keys):
                         seen, chosen = self._act(*tape.window(t, columns), noise[t, columns])
-                        envs.send(chosen.cpu().numpy())
                         features.append(seen)
                         actions.append(chosen)
+                        on_host = chosen.cpu().numpy()
                         watch.lap("inference")
+                        envs.send(on_host)
+                        watch.lap("emulation")
         shape = keys.shape
         return torch.cat(features).unflatten(0, shape), torch.cat(actions).unflatten(0, shape)
 

@@ -134,7 +134,13 @@ def test_kuberay_commands(tmp_path):
 
 def test_the_slurm_script_saves_when_warned_and_resumes_when_requeued(tmp_path):
     stand_ins = {
-        "srun": 'while [[ $1 == --* ]]; do shift; done; exec "$@"',
+        # On one host, nodes that start together would pick the same socket names.
+        "srun": """while [[ $1 == --* ]]; do shift; done
+            until [[ $* == *--head* || -S $RAY_TMPDIR/ray/session_latest/sockets/raylet ]]; do
+                sleep 0.2
+            done
+            exec "$@"
+        """,
         "scontrol": 'if [[ $1 == show ]]; then printf "%s\\n" $3; else echo "$@" >requeued; fi',
     }
     (tmp_path / "bin").mkdir()
