@@ -18,6 +18,7 @@ from gmac_dist.runs.plotting import COLOURS, dress, time_figure
 from gmac_dist.training.timing import add_up
 
 _POINTS = 100
+_LEGEND_WIDTH = 120  # Characters.
 _LABELS = {"steps": "agent steps", "seconds": "seconds from the command"}
 
 
@@ -38,7 +39,10 @@ def comparison_figures(grid: Grid) -> dict[str, Figure]:
 
 def _scores(grid: Grid, panels: Sequence[tuple[str, str]], columns: int) -> Figure:
     # Placed by hand, as automatic layout would double the time that 57 games take.
-    rows, legend = math.ceil(len(panels) / columns), 0.3 * math.ceil(len(grid.arms) / 3)
+    rows, legend = (
+        math.ceil(len(panels) / columns),
+        0.25 * math.ceil(len(grid.arms) / _legend_columns(grid)),
+    )
     row_height = 3.3 if columns == 2 else 2.0
     height = rows * row_height + legend
     figure = Figure(figsize=(10, height))
@@ -135,4 +139,8 @@ def _style(grid: Grid, arm: str) -> dict[str, Any]:
 def _legend(figure: Figure, grid: Grid, place: Any) -> None:
     arms = list(grid.by_arm)
     handles = [Line2D([], [], **_style(grid, arm)) for arm in arms]
-    figure.legend(handles, arms, loc=place, ncols=3)
+    figure.legend(handles, arms, loc=place, ncols=_legend_columns(grid))
+
+
+def _legend_columns(grid: Grid) -> int:
+    return max(1, _LEGEND_WIDTH // (max(map(len, grid.arms)) + 8))

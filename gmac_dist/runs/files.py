@@ -7,7 +7,8 @@ from pathlib import Path
 def write_atomically(path: Path, content: bytes) -> None:
     partial = path.with_name(f".{path.name}.partial")
     try:
-        with partial.open("wb") as file:
+        partial.unlink(missing_ok=True)  # In someone else's run it might be a link.
+        with partial.open("xb") as file:
             file.write(content)
         flush_to_disk(partial)
         partial.replace(path)
