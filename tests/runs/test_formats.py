@@ -14,7 +14,9 @@ STORED = Path(__file__).with_name("stored")
 def test_format_1(out):
     shutil.copytree(STORED / "format-1", out)
     returns = gmac_dist.load(out).value_distribution([0, 0, 0.05, 0])
-    assert (returns.mean.item(), returns.variance.item()) == pytest.approx((33.9197, 206.568), rel=1e-4)
+    assert (returns.mean.item(), returns.variance.item()) == pytest.approx(
+        (33.9197, 206.568), rel=1e-4
+    )
     summary = gmac_dist.resume(out, workers=0, steps=6144).summary
     assert (summary["steps"], summary["updates"]) == (6144, 3)
     assert_consistent(out)
