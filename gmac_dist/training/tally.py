@@ -36,6 +36,9 @@ class Tally:
     def count(self, chunks: Sequence[Chunk], seconds: float) -> list[Episode]:
         """Add chunks, whether trained on or dropped, and return the episodes that they ended."""
         copies = sum(len(chunk.slots) for chunk in chunks)
+        if len({slot for chunk in chunks for slot in chunk.slots}) < copies:
+            # Under async a worker may give several chunks, which were not played side by side.
+            return [episode for chunk in chunks for episode in self.count([chunk], seconds)]
         endings = sorted(ending for chunk in chunks for ending in chunk.notes.endings)
         episodes = [Episode(self.steps + (e.step + 1) * copies, seconds, *e[1:]) for e in endings]
         restarted = [slot for chunk in chunks if chunk.notes.restarted for slot in chunk.slots]

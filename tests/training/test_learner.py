@@ -129,3 +129,12 @@ def test_the_target_waits_for_twenty_games_and_for_every_restarted_slot():
         tally.count([chunk(ended, restarted)], 0.0)
         reached.append(tally.reached_target(settings))
     assert reached == [False, True, False, True]
+
+
+def test_two_chunks_of_one_worker_count_one_after_the_other():
+    first, second = (
+        Chunk(0, range(2), 8, None, Notes([Ending(t, 0, score, 1)], None, None, False))
+        for t, score in ((3, 1.0), (0, 2.0))
+    )
+    episodes = Tally().count([first, second], 0.0)
+    assert [(episode.steps, episode.score) for episode in episodes] == [(8, 1.0), (10, 2.0)]
