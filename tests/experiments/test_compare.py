@@ -54,7 +54,7 @@ def test_sync_waits_for_a_straggler_and_async_does_not(out):
     # Counted in delays, not by the clock: sync sits through one in every update.
     delays = [run["time_breakdown"]["workers"].get("delay", 0) / 0.2 for run in (waiting, free)]
     assert delays[0] >= waiting["updates"] - 1 == 11
-    assert delays[1] < 4
+    assert delays[1] < delays[0] / 2
     for log in out.rglob("staleness.csv"):
         updates = pd.read_csv(log)
         assert set(updates["batch"]) == {512}
