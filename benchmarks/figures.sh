@@ -17,7 +17,7 @@ learning() {
 
   local flags=(--headless --disable-gpu --no-first-run --disable-background-networking)
   [[ $EUID != 0 ]] || flags+=(--no-sandbox)
-  chromium "${flags[@]}" --hide-scrollbars --window-size=1060,900 \
+  chromium "${flags[@]}" --hide-scrollbars --window-size=1060,810 \
     --screenshot=docs/images/run-report.png "$out/pong/report.html"
 }
 
