@@ -4,10 +4,11 @@ import logging
 import os
 import secrets
 import socket
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, chdir, contextmanager, suppress
 from functools import partial
 from pathlib import Path
+from time import monotonic, sleep
 from typing import Any
 from unittest.mock import patch
 from urllib.parse import urlsplit
@@ -28,6 +29,7 @@ _EMBEDDED = _QUIET | {
     "RAY_worker_niceness": "0",
     "OMP_NUM_THREADS": "1",  # Each actor then asks Torch for the threads of its seat.
 }
+_REGISTRATION_SECONDS = 10.0  # After that, Ray's own wait and its error take over.
 
 
 @contextmanager
@@ -50,6 +52,9 @@ def embedded_ray(actors: int, gpus: int, object_store_bytes: int) -> Iterator[No
                 patch.object(Node, "start_api_server"),
                 patch.object(Node, "start_monitor"),
                 patch.object(Node, "start_log_monitor"),
+                # The node waits for its dashboard agent, which then loads no web server.
+                patch.object(utils, "get_dashboard_dependency_error", ImportError),
+                patch.object(Node, "start_ray_processes", _start_and_register),
                 # A signal to our process group must leave Ray up until the checkpoint is saved.
                 patch.object(services, "ConsolePopen", own_session),
             ):
@@ -105,6 +110,16 @@ def _init(**options: Any) -> None:
         patch.object(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False),
     ):
         ray.init(logging_level=logging.CRITICAL, log_to_driver=False, **options)
+
+
+def _start_and_register(
+    node: Node, start: Callable[[Node], None] = Node.start_ray_processes
+) -> None:
+    """Ray itself looks for its new node only once a second."""
+    start(node)
+    deadline = monotonic() + _REGISTRATION_SECONDS
+    while not node.get_gcs_client().get_all_node_info() and monotonic() < deadline:
+        sleep(0.02)
 
 
 def _discovered() -> str:
