@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from importlib import import_module
+from types import ModuleType
 
 
 class GmacError(Exception):
@@ -21,3 +23,12 @@ def suggestion(word: str, known: Iterable[str]) -> str:
     spellings = {name.lower(): name for name in known}
     matches = get_close_matches(word.lower(), spellings, n=1)
     return f" Did you mean {spellings[matches[0]]}?" if matches else ""
+
+
+def import_extra(module: str, extra: str) -> ModuleType:
+    try:
+        return import_module(module)
+    except ModuleNotFoundError as error:
+        raise RefusedError(
+            f"{error.name} is not installed. Run: pip install 'gmac-dist[{extra}]'"
+        ) from None

@@ -36,7 +36,7 @@ def actor_critic_loss(
         policy = clipped_loss(ratios, samples.advantages, settings.clip)
     else:
         policy = policy_gradient_loss(log_probs, samples.advantages)
-    critic = model.critic.loss(model.critic(features), samples.targets)
+    critic = model.critic.loss(features, samples.targets)
     loss = policy + settings.value_weight * critic - settings.entropy_weight * entropy
 
     with torch.no_grad():

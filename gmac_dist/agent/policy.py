@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from gymnasium.spaces import Discrete
 from torch import Tensor
 
 from gmac_dist.agent.model import ActorCritic
@@ -32,21 +31,19 @@ class Policy:
         if not greedy:
             noise.uniform_(1e-7, 1 - 1e-7, generator=self._generator)
         actions = self.spaces.decode(self.model.actor.sample(features, noise).numpy())
-        if not single:
-            return actions
-        return actions.item() if isinstance(self.spaces.action, Discrete) else actions[0, ...]
+        return self.spaces.each(actions)[0] if single else actions
 
     @torch.no_grad()
     def value_distribution(self, observation: Any) -> GaussianMixture:
         """The discounted return that the critic expects, in the environment's reward units.
 
-        Rewards count by their sign if the run clipped them. A scalar critic gives a point mass.
+        Rewards count by their sign if the run clipped them. A scalar critic gives a point mass,
+        and a quantile critic one at each of its evenly spaced quantiles.
         """
         features, single = self._features(observation)
-        predictions = self.model.critic(features[0] if single else features)
-        weights, means, variances = self.model.critic.distribution(predictions)
-        gain = self.model.scaling.reward_gain
-        return GaussianMixture(weights, means / gain, variances / gain**2)
+        predictions = self.model.critic(features[0] if single else features, None)
+        returns = self.model.critic.distribution(predictions)
+        return returns.scaled(1 / self.model.scaling.reward_gain)
 
     def _features(self, observation: Any) -> tuple[Tensor, bool]:
         given, expected = np.asarray(observation), self.spaces.observation.shape

@@ -12,7 +12,7 @@ from pydantic import BaseModel, ValidationError
 
 from gmac_dist.config.file import read_settings
 from gmac_dist.config.presets import Values, preset_values
-from gmac_dist.config.settings import Resources, Settings
+from gmac_dist.config.settings import ADDED_LATER, Resources, Settings
 from gmac_dist.errors import RefusedError, suggestion
 
 _FIELDS = Settings.model_fields | Resources.model_fields
@@ -32,7 +32,10 @@ class Request:
     def parse(cls, values: Values, file: str | PathLike[str] | None = None) -> Self:
         """`values` win over those in the settings `file`."""
         if file is not None:
-            values = read_settings(Path(file).expanduser()) | values
+            in_file = read_settings(Path(file).expanduser())
+            # A run's own config.yaml must repeat that run, whatever the presets have become.
+            whole = Settings.model_fields.keys() <= {*in_file, *ADDED_LATER}
+            values = (ADDED_LATER if whole else {}) | in_file | values
         for name in values:
             if name not in _FIELDS:
                 raise RefusedError(f"There is no setting {name!r}.{suggestion(name, _FIELDS)}")

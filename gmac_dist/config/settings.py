@@ -23,8 +23,8 @@ class Method(_Group):
     """Defaults for everything else. Follows the learner's device unless given."""
     algo: Annotated[Literal["ppo", "a2c", "a3c", "impala"], AnyCase] = "ppo"
     """The policy objective. a3c is a2c with async gradients, and impala adds V-trace to it."""
-    critic: Annotated[Literal["gmac", "scalar"], AnyCase] = "gmac"
-    """A Gaussian mixture over the return, or its mean alone."""
+    critic: Annotated[Literal["gmac", "scalar", "iqac", "iqac-e"], AnyCase] = "gmac"
+    """A Gaussian mixture over the return, its mean alone, or its implicit quantiles."""
     schedule: Annotated[Literal["sync", "pipelined", "async"], AnyCase] = "sync"
     """Who waits for whom."""
     send: Annotated[Literal["rollouts", "gradients"], AnyCase] = "rollouts"
@@ -66,8 +66,8 @@ class Batching(_Group):
 class Optimisation(_Group):
     """optimisation"""
 
-    optimizer: Annotated[Literal["adam", "rmsprop"], AnyCase] = "adam"
-    """Adam, or RMSProp in the form that A3C and A2C were published with."""
+    optimizer: Annotated[Literal["adam", "muon", "rmsprop"], AnyCase] = "adam"
+    """muon steps the torso's matrices, and Adam the rest. rmsprop is in A3C's published form."""
     optimizer_eps: Real = Field(1e-5, gt=0)
     """The optimiser's epsilon."""
     lr: Real = Field(1e-3, gt=0)
@@ -96,11 +96,15 @@ class CriticSettings(_Group):
     components: Count = Field(5, ge=1, le=256)
     """Gaussians in the mixture."""
     particles: Count = Field(32, ge=1, le=4096)
-    """SR(lambda) particles per state."""
+    """SR(lambda) particles per state, for gmac."""
     min_variance: Real = Field(0.0025, gt=0)
     """Floor of each component's variance."""
     critic_spread: Real = Field(0.5, ge=0)
     """The components' means start evenly spaced within this distance of zero."""
+    critic_gain: Real = Field(1.0, gt=0)
+    """Size of the first weights of the critic's last layer."""
+    quantiles: Count = Field(64, ge=2, le=1024)
+    """Fractions per state at which iqac and iqac-e predict, and so their SR(lambda) samples."""
 
 
 class Preprocessing(_Group):
@@ -170,3 +174,6 @@ class Resources(_Group):
 
 RESUMABLE = (Limits.model_fields | Resources.model_fields).keys() - {"out"}
 """The settings that may change when a run is resumed."""
+
+ADDED_LATER = {"critic_gain": 1.0, "quantiles": 64}
+"""Settings that a stored run may lack, with the values that give what it did without them."""

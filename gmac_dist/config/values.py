@@ -1,5 +1,6 @@
 """Field types that take values as people type them."""
 
+import math
 import re
 from decimal import Decimal
 from typing import Annotated, Any
@@ -25,11 +26,13 @@ def _count(value: Any) -> int:
     raise ValueError("should be a whole number, such as 64, 1e7, 10M or 10_000_000")
 
 
-def whole_number(name: str, value: Any, least: int) -> int:
+def whole_number(name: str, value: Any, least: int, most: float = math.inf) -> int:
     """For an argument that is not a setting."""
     try:
         if (number := _count(value)) < least:
             raise ValueError(f"should be at least {least}")
+        if number > most:
+            raise ValueError(f"should be at most {most:,}")
     except ValueError as error:
         raise RefusedError(f"{name} is {value!r}, but {error}.") from None
     return number

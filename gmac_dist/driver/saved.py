@@ -10,6 +10,7 @@ from typing import Any
 from gmac_dist.agent.model import ActorCritic, torch_threads
 from gmac_dist.agent.policy import Policy
 from gmac_dist.config import Request, Settings
+from gmac_dist.config.settings import ADDED_LATER
 from gmac_dist.config.values import whole_number
 from gmac_dist.envs.gym import Factory
 from gmac_dist.envs.lookup import find_task
@@ -59,7 +60,7 @@ class StoredRun:
 
 def stored_settings(folder: RunFolder) -> Settings:
     folder.require_run()
-    values = folder.read_settings()
+    values = ADDED_LATER | folder.read_settings()
     if missing := [name for name in Settings.model_fields if name not in values]:
         raise RefusedError(f"{folder.config_file} is damaged: it lacks {', '.join(missing)}.")
     try:

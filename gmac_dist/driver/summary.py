@@ -28,6 +28,7 @@ def metrics_row(progress: Progress, before: Tally, seconds: float) -> Row:
     means = np.mean(progress.updates, 0) if progress.updates else [None] * len(METRICS)
     measured = {
         **dict(zip(METRICS, means, strict=True)),
+        **(progress.calibration._asdict() if progress.calibration else {}),
         "score": tally.score(),
         "steps_per_second": (tally.timed_steps - before.timed_steps) / timed if timed else None,
     }

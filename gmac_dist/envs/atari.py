@@ -10,10 +10,15 @@ from gymnasium.spaces import Box, Discrete
 from gymnasium.vector import AutoresetMode
 
 from gmac_dist.config import Settings
+from gmac_dist.envs.atari_stage import (
+    FRAMES_PER_GAME,
+    FRAMES_PER_STEP,
+    MOST_NOOPS,
+    STACK_SHAPE,
+    AtariStage,
+)
 from gmac_dist.envs.spaces import Spaces
 from gmac_dist.envs.task import Step
-
-FRAMES_PER_STEP = 4
 
 
 @dataclass(frozen=True)
@@ -28,11 +33,14 @@ class AtariTask:
     @classmethod
     def of(cls, name: str, game: str, sticky_actions: float) -> Self:
         actions = _emulators(game, sticky_actions, copies=1, threads=1).single_action_space
-        return cls(name, game, sticky_actions, Spaces(Box(0, 255, (4, 84, 84), np.uint8), actions))
+        return cls(name, game, sticky_actions, Spaces(Box(0, 255, STACK_SHAPE, np.uint8), actions))
 
     def build(self, copies: int, threads: int, settings: Settings) -> "AtariEnvs":
         emulators = _emulators(self.game, self.sticky_actions, copies, threads)
         return AtariEnvs(emulators, settings.terminal_on_life_loss)
+
+    def stage(self, settings: Settings, *, pictures: bool) -> AtariStage:
+        return AtariStage(self.game, self.sticky_actions, settings.terminal_on_life_loss)
 
 
 class AtariEnvs:
@@ -79,6 +87,8 @@ def _emulators(game: str, sticky_actions: float, copies: int, threads: int) -> A
         num_threads=min(threads, copies),
         repeat_action_probability=sticky_actions,
         frameskip=FRAMES_PER_STEP,
+        noop_max=MOST_NOOPS,
+        max_num_frames_per_episode=FRAMES_PER_GAME,
         stack_num=1,
         autoreset_mode=AutoresetMode.SAME_STEP,
         reward_clipping=False,  # It would lose the score.

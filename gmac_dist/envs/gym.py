@@ -8,6 +8,7 @@ import gymnasium
 import numpy as np
 
 from gmac_dist.config import Settings
+from gmac_dist.envs.gym_stage import GymStage
 from gmac_dist.envs.spaces import Spaces
 from gmac_dist.envs.task import Step
 from gmac_dist.errors import RefusedError, TrainingError
@@ -20,11 +21,12 @@ class GymTask:
     name: str
     factory: Factory
     spaces: Spaces
+    drawing_factory: Factory  # Builds a copy that draws itself, if any can.
     stack: ClassVar[int] = 1
     threaded: ClassVar[bool] = False
 
     @classmethod
-    def of(cls, name: str, factory: Factory) -> Self:
+    def of(cls, name: str, factory: Factory, drawing_factory: Factory | None = None) -> Self:
         try:
             env = factory()
         except Exception as error:
@@ -32,10 +34,15 @@ class GymTask:
         if not isinstance(env, gymnasium.Env):
             raise RefusedError(f"{name} gave a {type(env).__name__}, not a Gymnasium environment.")
         with env:
-            return cls(name, factory, Spaces(env.observation_space, env.action_space))
+            spaces = Spaces(env.observation_space, env.action_space)
+            draws = "rgb_array" in env.metadata.get("render_modes", ())
+        return cls(name, factory, spaces, drawing_factory if drawing_factory and draws else factory)
 
     def build(self, copies: int, threads: int, settings: Settings) -> "GymEnvs":
         return GymEnvs(self, copies)
+
+    def stage(self, settings: Settings, *, pictures: bool) -> GymStage:
+        return GymStage(self.name, self.drawing_factory() if pictures else self.factory())
 
 
 class GymEnvs:
@@ -55,9 +62,7 @@ class GymEnvs:
         return self._frames
 
     def send(self, actions: np.ndarray) -> None:
-        decoded = self._spaces.decode(actions)
-        discrete = isinstance(self._spaces.action, gymnasium.spaces.Discrete)
-        self._actions = decoded.tolist() if discrete else [np.asarray(row) for row in decoded]
+        self._actions = self._spaces.each(self._spaces.decode(actions))
 
     def receive(self) -> Step:
         encode, outcomes = self._spaces.encode, []

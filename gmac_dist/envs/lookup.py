@@ -15,7 +15,7 @@ from gymnasium.envs.registration import EnvSpec, find_highest_version, get_env_i
 from gmac_dist.envs.atari import AtariTask
 from gmac_dist.envs.gym import Factory, GymTask
 from gmac_dist.envs.task import Task
-from gmac_dist.errors import RefusedError, suggestion
+from gmac_dist.errors import RefusedError, import_extra, suggestion
 
 _PASS_AGAIN = "pass it again, as env=... in Python"
 
@@ -105,8 +105,11 @@ def _from_spec(name: str, spec: EnvSpec) -> Task:
             f"{name} skips a random number of frames, which the vector emulator cannot. "
             f"Use {spec.name}, {spec.name}NoFrameskip-v{spec.version} or ALE/{spec.name}-v5."
         )
+    if str(spec.entry_point).startswith("gymnasium.envs.mujoco"):
+        import_extra("mujoco", extra="mujoco")
     # The spec travels with the task, so workers need not have registered the id.
-    return GymTask.of(name, partial(gymnasium.make, replace(spec, disable_env_checker=True)))
+    factory = partial(gymnasium.make, replace(spec, disable_env_checker=True))
+    return GymTask.of(name, factory, partial(factory, render_mode="rgb_array"))
 
 
 def _import(name: str) -> ModuleType:

@@ -68,6 +68,12 @@ class Spaces:
             placed = np.rint(placed)
         return placed.clip(space.low, space.high).astype(space.dtype)
 
+    def each(self, actions: np.ndarray) -> list[Any]:
+        """Decoded actions one by one, as environments take them."""
+        if isinstance(self.action, Discrete):
+            return actions.tolist()
+        return [np.asarray(row) for row in actions]
+
     @cached_property
     def _action_frame(self) -> tuple[np.ndarray, np.ndarray]:
         """Where a policy output of 0 lands, and how far one unit moves it, per dimension."""

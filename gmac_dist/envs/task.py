@@ -6,6 +6,7 @@ import numpy as np
 
 from gmac_dist.config import Settings
 from gmac_dist.envs.spaces import Spaces
+from gmac_dist.envs.stage import Stage
 
 
 class Step(NamedTuple):
@@ -47,3 +48,5 @@ class Task(Protocol):
     def spaces(self) -> Spaces: ...
 
     def build(self, copies: int, threads: int, settings: Settings) -> BatchedEnv: ...
+
+    def stage(self, settings: Settings, *, pictures: bool) -> Stage: ...

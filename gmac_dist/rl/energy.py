@@ -1,4 +1,4 @@
-"""The energy distance between Gaussian mixtures, in closed form."""
+"""The energy distance between Gaussian mixtures in closed form, and between samples."""
 
 import math
 from typing import Any
@@ -17,6 +17,11 @@ def energy_distance(p: GaussianMixture, q: GaussianMixture) -> Tensor:  # [...]
 def energy_loss(prediction: GaussianMixture, target: GaussianMixture) -> Tensor:  # [...]
     """The energy distance without the target's own term, which costs M^2 and has no gradient."""
     return 2 * _mean_gap(prediction, target) - _mean_gap(prediction, prediction)
+
+
+def sample_energy_loss(prediction: Tensor, target: Tensor) -> Tensor:  # [..., M] -> [...]
+    """An unbiased estimate of `energy_loss` from M pairs of independent samples, not all M^2."""
+    return (2 * (prediction - target).abs() - (prediction - prediction.roll(1, -1)).abs()).mean(-1)
 
 
 def _mean_gap(p: GaussianMixture, q: GaussianMixture) -> Tensor:

@@ -25,6 +25,10 @@ class Purpose(IntEnum):
     COMPONENT = 7
     MINIBATCH = 8
     CORRECTION = 9
+    FRACTION = 10
+    TRAINED_FRACTION = 11
+    SUCCESSOR = 12
+    INSPECTION = 13
 
 
 def slot_keys(seed: int, slots: range, generation: int, purpose: Purpose) -> Tensor:  # [B]
@@ -43,6 +47,10 @@ def derive(keys: Tensor, purpose: Purpose, count: int, start: int = 0) -> Tensor
     return words ^ _top_bits(words, 33)
 
 
+def child(keys: Tensor, purpose: Purpose) -> Tensor:  # [...]
+    return derive(keys, purpose, 1).squeeze(-1)
+
+
 def uniform(keys: Tensor, purpose: Purpose, count: int) -> Tensor:  # [..., count]
     """Float32 draws strictly between 0 and 1."""
     return (_top_bits(derive(keys, purpose, count), 23).float() + 0.5) * 2**-23
@@ -50,7 +58,7 @@ def uniform(keys: Tensor, purpose: Purpose, count: int) -> Tensor:  # [..., coun
 
 def reset_seeds(keys: Tensor) -> np.ndarray:  # [B]
     """A seed for each environment copy, below 2^31 as the Atari emulator demands."""
-    return _top_bits(derive(keys, Purpose.RESET, 1), 31).squeeze(-1).numpy()
+    return _top_bits(child(keys, Purpose.RESET), 31).numpy()
 
 
 def _top_bits(words: Tensor, bits: int) -> Tensor:

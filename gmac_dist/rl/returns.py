@@ -2,7 +2,9 @@
 
 from typing import NamedTuple, Self
 
+import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 
 
@@ -46,3 +48,8 @@ def explained_variance(errors: Tensor, returns: Tensor) -> Tensor:
     """1 for a perfect critic, 0 for a constant one."""
     spread = returns.var(correction=0)
     return torch.where(spread > 0, 1 - errors.var(correction=0) / spread, 0)
+
+
+def trained_rewards(rewards: ArrayLike, *, clipped: bool) -> np.ndarray:
+    """Raw rewards as a return counts them."""
+    return np.sign(rewards) if clipped else np.asarray(rewards)

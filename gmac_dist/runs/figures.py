@@ -15,7 +15,11 @@ _DIAGNOSTICS = {
     "critic_loss": "critic loss",
     "explained_variance": "explained variance",
     "staleness": "staleness (updates)",
+    "coverage_50": "returns in the critic's central 50%",
+    "coverage_90": "returns in the critic's central 90%",
+    "crps": "CRPS of the critic's forecasts",
 }
+_IDEALS = {"coverage_50": 0.5, "coverage_90": 0.9}
 
 
 def score_figure(episodes: pd.DataFrame, metrics: pd.DataFrame) -> Figure:
@@ -39,12 +43,17 @@ def score_figure(episodes: pd.DataFrame, metrics: pd.DataFrame) -> Figure:
 
 
 def diagnostics_figure(metrics: pd.DataFrame) -> Figure:
-    figure, shown = Figure(figsize=(10, 4.6), layout="constrained"), _thinned(metrics)
-    for axes, column in zip(figure.subplots(2, 3).flat, _DIAGNOSTICS, strict=True):
+    shown, columns = _thinned(metrics), [name for name in _DIAGNOSTICS if name in metrics]
+    rows = len(columns) // 3
+    figure = Figure(figsize=(10, 2.3 * rows), layout="constrained")
+    for axes, column in zip(figure.subplots(rows, 3).flat, columns, strict=True):
         axes.plot(shown["steps"], shown[column], color=_INK, marker="." * (len(shown) < 30), lw=1)
         axes.set_title(_DIAGNOSTICS[column])
-        if column in ("steps_per_second", "staleness", "kl"):
+        if column in ("steps_per_second", "staleness", "kl", "crps"):
             axes.set_ylim(bottom=0)
+        if column in _IDEALS:
+            axes.axhline(_IDEALS[column], color="grey", linestyle=":")
+            axes.set_ylim(0, 1.02)
         dress(axes, "agent steps")
     return figure
 

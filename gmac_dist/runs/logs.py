@@ -13,6 +13,7 @@ from tensorboardX.proto.summary_pb2 import Summary
 from tensorboardX.record_writer import masked_crc32c
 
 from gmac_dist.errors import RefusedError
+from gmac_dist.rl.calibration import Calibration
 from gmac_dist.runs.files import flush_to_disk
 from gmac_dist.training.learner import METRICS
 from gmac_dist.training.messages import Episode, Staleness
@@ -29,6 +30,7 @@ COLUMNS = (
     "dropped_steps",
     "workers",
     "restarted_slots",
+    *Calibration._fields,
 )
 _STALENESS_FILE = "staleness.csv"
 LOG_FILES = (METRICS_FILE, EPISODES_FILE, _STALENESS_FILE, EVENTS_FILE)
@@ -54,7 +56,10 @@ class Logs:
         self._append(_STALENESS_FILE, _csv(u._replace(mean=round(u.mean, 3)) for u in updates))
 
     def add_metrics(self, row: Row) -> None:
-        self._append(METRICS_FILE, _csv([[row[column] for column in COLUMNS]]))
+        # A run keeps the columns that it began with.
+        with (self._folder / METRICS_FILE).open(newline="") as file:
+            columns = next(csv.reader(file))
+        self._append(METRICS_FILE, _csv([list(map(row.get, columns))]))
         known = {name: value for name, value in row.items() if value is not None}
         step = known.pop("steps")
         values = [Summary.Value(tag=name, simple_value=value) for name, value in known.items()]

@@ -58,6 +58,9 @@ class RayPool:
         for seat in placement.workers:
             self._start(next(self._numbers), seat, Post(seat.threads), self._timeout)
         self._roster.review([member.post for member in self._members.values()], monotonic())
+        # A head start while the learner sets itself up. `idle` asks again, and awaits the answer.
+        for member in self._members.values():
+            member.actor.assign.remote(member.post.slots, member.post.generation)
 
     @property
     def generation(self) -> int:

@@ -4,14 +4,17 @@ from itertools import accumulate
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
+
+from gmac_dist.agent.model import ActorCritic
 
 _ALIGNMENT = 64  # Elements. Fast kernels want aligned operands.
 
 
 class FlatModel:
-    def __init__(self, model: nn.Module) -> None:
-        self._parameters = dict(model.named_parameters())
+    def __init__(self, model: ActorCritic) -> None:
+        matrices = {name: p for name, p in model.torso.named_parameters("torso") if p.ndim > 1}
+        self._parameters = matrices | dict(model.named_parameters())
         tensors = [*self._parameters.values(), *model.buffers()]
         sizes = (-(-tensor.numel() // _ALIGNMENT) * _ALIGNMENT for tensor in tensors)
         self._offsets = list(accumulate(sizes, initial=0))
@@ -23,6 +26,13 @@ class FlatModel:
             tensor.data = _view(self.values, tensor, offset).copy_(tensor.data)
         for name, view in self.by_name(self.gradient).items():
             self._parameters[name].grad = view
+        # The torso's weight matrices come first. A convolution has one row per filter.
+        self.matrices_end = self._offsets[len(matrices)]
+        self.matrices = [
+            self.values[offset : offset + matrix.numel()].view(len(matrix), -1)
+            for matrix, offset in zip(matrices.values(), self._offsets, strict=False)
+        ]
+        self.matrix_dtype = model.torso_dtype
 
     def by_name(self, flat: Tensor) -> dict[str, Tensor]:
         """Views, shaped as the parameters, of an array that is laid out as `self.parameters`."""
@@ -33,7 +43,7 @@ class FlatModel:
         if self.values.is_cpu:
             np.copyto(self.values.numpy(), values)
         else:
-            self.values.copy_(torch.tensor(values))
+            self.values.copy_(torch.tensor(values, device=self.values.device))
 
 
 def _view(flat: Tensor, like: Tensor, offset: int) -> Tensor:

@@ -3,6 +3,7 @@
 import gc
 from collections import Counter
 from collections.abc import Callable
+from contextlib import ExitStack
 from typing import NamedTuple
 
 import torch
@@ -10,7 +11,7 @@ from torch import Tensor
 
 Step = Callable[..., tuple[Tensor, ...]]
 
-_EAGER_CALLS = 2
+CALLS_UNTIL_CAPTURED = 3
 _MOST_GRAPHS = 8
 
 
@@ -46,7 +47,7 @@ class _Graphs:
         if shapes not in self._captures:
             self._calls[shapes] += 1
             copies = [tensor.to(self._device, copy=True) for tensor in inputs]
-            if self._calls[shapes] <= _EAGER_CALLS or len(self._captures) == _MOST_GRAPHS:
+            if self._calls[shapes] < CALLS_UNTIL_CAPTURED or len(self._captures) == _MOST_GRAPHS:
                 return self._eager(copies)
             self._captures[shapes] = self._capture(copies)
         capture = self._captures[shapes]
@@ -64,9 +65,12 @@ class _Graphs:
         return outputs
 
     def _capture(self, inputs: list[Tensor]) -> _Capture:
-        gc.collect()  # Freeing another graph in the middle would spoil the capture.
         graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(graph, stream=self._stream):
+        with ExitStack() as stack:
+            if gc.isenabled():  # Freeing another graph in the middle would spoil the capture.
+                gc.disable()
+                stack.callback(gc.enable)
+            stack.enter_context(torch.cuda.graph(graph, stream=self._stream))
             outputs = self._step(*inputs)
         return _Capture(graph, inputs, outputs)
 

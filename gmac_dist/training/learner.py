@@ -12,7 +12,9 @@ import torch
 
 from gmac_dist.errors import TrainingError
 from gmac_dist.machine import cpu_name, peak_memory_mb, usable_cores
+from gmac_dist.rl.calibration import Calibration
 from gmac_dist.training import gpu
+from gmac_dist.training.forecasts import Scorecard
 from gmac_dist.training.messages import Chunk, Episode, Job, Snapshot, Staleness, Weights
 from gmac_dist.training.pool import Pool
 from gmac_dist.training.rules import UPDATE_METRICS, Batch, build_rule
@@ -31,6 +33,7 @@ class Progress:
     episodes: list[Episode] = field(default_factory=list)
     updates: list[np.ndarray] = field(default_factory=list)  # The `METRICS` of each.
     staleness: list[Staleness] = field(default_factory=list)
+    calibration: Calibration | None = None
     restarted_slots: int = 0
     first_step_at: float | None = None
     stopped_by: str | None = None
@@ -49,10 +52,13 @@ class Learner:
         self._tally = Tally(**deepcopy(snapshot.state))
         self._pool = open_pool(self._tally.generation)
         self._state = TrainingState(job, device)
-        self._state.restore(snapshot)
         self._rule = build_rule(self._state.replica, self._state.optimizer, self._pool)
+        if device == "cuda":  # The workers are still building their environments.
+            self._rule.rehearse()
+        self._state.restore(snapshot)
         self._schedule = build_schedule(self._pool, job.settings)
         self._weights = self._current_weights()
+        self._scorecard = Scorecard(self._state.replica.model.critic)
         self._last_update_at: float | None = None
         self._first_step_at: float | None = None
         self._memory_mb = {"worker": 0.0, "worker_gpu": 0.0}
@@ -124,6 +130,7 @@ class Learner:
         progress.episodes += self._tally.count(chunks, seconds)
         progress.restarted_slots += sum(len(c.slots) for c in chunks if c.notes.restarted)
         for chunk in chunks:
+            self._scorecard.add(chunk.notes.forecasts)
             for name, size in (
                 ("worker", chunk.peak_memory_mb),
                 ("worker_gpu", chunk.peak_gpu_memory_mb),
@@ -137,6 +144,7 @@ class Learner:
         tally.generation = self._pool.generation
         progress.tally, progress.notices = deepcopy(tally), log.notices
         progress.first_step_at, progress.stopped_by = self._first_step_at, self._stopped_by()
+        progress.calibration = self._scorecard.calibration()
         progress.workers, progress.hardware = self._pool.describe(), self._hardware
         progress.peak_memory_mb = self._memory_mb | {
             "learner": peak_memory_mb(),

@@ -1,6 +1,6 @@
 """What passes between driver, learner and workers: plain data and NumPy arrays."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -53,6 +53,16 @@ class Ending(NamedTuple):
     length: int
 
 
+class Forecast(NamedTuple):
+    """A critic's prediction, and the return that followed: `earned`, plus a draw for any rest."""
+
+    prediction: np.ndarray
+    reward_gain: float  # The prediction's units.
+    earned: float
+    rest: np.ndarray  # The prediction where the return was cut short.
+    rest_weight: float
+
+
 @dataclass
 class Notes:
     """What a worker saw while it collected, whatever it then sends."""
@@ -61,6 +71,7 @@ class Notes:
     observations: Moments
     returns: Moments
     restarted: bool  # These are the slots' first steps since they were started.
+    forecasts: Sequence[Forecast] = ()
     explained_variance: float | None = None
 
 

@@ -10,6 +10,7 @@ from torch.optim.adam import adam
 from gmac_dist.agent.model import to_array
 from gmac_dist.config import Settings
 from gmac_dist.training.flat import FlatModel
+from gmac_dist.training.muon import Muon
 
 
 class Optimizer:
@@ -19,16 +20,22 @@ class Optimizer:
         self._steps = flat.values.new_zeros(())
         self._mean = torch.zeros_like(flat.parameters)
         self._square = torch.full_like(flat.parameters, settings.optimizer == "rmsprop")
+        self._muon, self._adam_from = None, 0
+        if settings.optimizer == "muon" and flat.matrices:
+            self._adam_from = end = flat.matrices_end
+            self._muon = Muon(flat.parameters[:end], flat.matrices, flat.matrix_dtype)
 
     def step(self) -> Tensor:
         """Apply the model's gradient, and return the norm that it had before clipping."""
         gradient = self._flat.gradient
         norm = gradient.dot(gradient).sqrt()
         gradient *= (self._settings.max_grad_norm / norm).clamp(max=1)
-        if self._settings.optimizer == "adam":
-            self._adam(gradient)
-        else:
+        if self._muon:
+            self._muon.step(gradient[: self._adam_from], self._mean[: self._adam_from], self.lr)
+        if self._settings.optimizer == "rmsprop":
             self._rmsprop(gradient)
+        else:
+            self._adam(gradient)
         return norm
 
     def export(self) -> dict[str, np.ndarray]:
@@ -40,9 +47,12 @@ class Optimizer:
 
     def _adam(self, gradient: Tensor) -> None:
         # The functional form spares every start-up the import of Torch's compiler.
-        tensors = [self._flat.parameters], [gradient], [self._mean], [self._square]
+        own = slice(self._adam_from, None)
         adam(
-            *tensors,
+            [self._flat.parameters[own]],
+            [gradient[own]],
+            [self._mean[own]],
+            [self._square[own]],
             max_exp_avg_sqs=[],
             state_steps=[self._steps],
             fused=True,

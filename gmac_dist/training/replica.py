@@ -1,11 +1,13 @@
 """A copy of the model on a device, with the path from rollouts to a gradient."""
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from gmac_dist.agent.critics.base import Experience
 from gmac_dist.agent.loss import Samples, actor_critic_loss
-from gmac_dist.agent.model import ActorCritic
+from gmac_dist.agent.model import ActorCritic, to_array
+from gmac_dist.rl.noise import Purpose, child
 from gmac_dist.rl.returns import Transitions, explained_variance, gae
 from gmac_dist.training.flat import FlatModel
 from gmac_dist.training.graphs import graphed
@@ -19,7 +21,7 @@ class Replica:
     """The learner and every gradient worker hold one, so all run the same maths."""
 
     def __init__(self, job: Job, device: str) -> None:
-        self.settings = job.settings
+        self.settings, self._task = job.settings, job.task
         self.model = ActorCritic.seeded(job.task.spaces, job.settings).place(device, job.precision)
         self.flat = FlatModel(self.model)
         self.device = self.model.device
@@ -37,14 +39,15 @@ class Replica:
         predictions, log_probs = steps.predictions, steps.log_probs
         if stale:
             features = self._features(observations).unflatten(0, log_probs.shape)
-            predictions = self.model.critic(features)
+            predictions = self.model.critic(features, steps.keys)
             log_probs, _ = self.model.actor.assess(features, steps.actions)
-        next_predictions = torch.cat([predictions[1:], self._predict(stacks[-1]).unsqueeze(0)])
+        last = self._predict_next(stacks[-1], steps.keys[-1])
+        next_predictions = torch.cat([predictions[1:], last.unsqueeze(0)])
         if steps.final_frames.numel():
             depth, cut = len(steps.final_frames), steps.truncated.T
             ages = (steps.ages[:-1].T[cut] + 1).clamp(max=depth - 1)
             finals = stack_frames(steps.final_frames, ages.unsqueeze(0)).squeeze(0)
-            next_predictions.transpose(0, 1)[cut] = self._predict(finals)
+            next_predictions.transpose(0, 1)[cut] = self._predict_next(finals, steps.keys.T[cut])
 
         flags = steps.terminated, steps.truncated
         *estimates, fit = self._estimate(
@@ -65,8 +68,32 @@ class Replica:
         loss.backward()
         return metrics
 
-    def _predict(self, observations: Tensor) -> Tensor:
-        return self.model.critic(self._features(observations))
+    @torch.no_grad()
+    def blank_rollout(self) -> Rollout:
+        """Has the shapes and types of a whole batch, and no content."""
+        spaces, stack = self._task.spaces, self._task.stack
+        length, copies = shape = self.settings.rollout, self.settings.envs
+        frame = spaces.input_shape[:-1] if stack > 1 else spaces.input_shape
+        frames = np.zeros((length + stack, copies, *frame), spaces.input_dtype)
+        features = self.model(torch.zeros(spaces.input_shape, device=self.device)[None])[0]
+        action = self.model.actor.sample(features, torch.full_like(features[:1], 0.5))
+        prediction, numbers = self.model.critic(features, None), np.zeros(shape, np.float32)
+        return Rollout(
+            frames=frames,
+            ages=np.zeros((length + 1, copies), np.uint8),
+            actions=to_array(action.new_zeros(shape + action.shape)),
+            log_probs=numbers,
+            predictions=np.zeros(shape + prediction.shape, np.float32),
+            rewards=numbers,
+            terminated=np.zeros(shape, bool),
+            truncated=np.zeros(shape, bool),
+            keys=np.zeros(shape, np.int64),
+            final_frames=frames[:stack, :0],
+        )
+
+    def _predict_next(self, observations: Tensor, keys: Tensor) -> Tensor:
+        """For states that were not acted in. `keys` are those of the steps that led to them."""
+        return self.model.critic(self._features(observations), child(keys, Purpose.SUCCESSOR))
 
     def _features(self, observations: Tensor) -> Tensor:
         parts = observations.split(_FORWARD_ROWS[self.device.type])

@@ -12,11 +12,12 @@ from gmac_dist.agent.loss import LOSS_METRICS, Samples
 from gmac_dist.config import Settings
 from gmac_dist.rl.noise import Purpose
 from gmac_dist.rl.objectives import standardize
-from gmac_dist.training.graphs import graphed
+from gmac_dist.training.graphs import CALLS_UNTIL_CAPTURED, graphed
 from gmac_dist.training.messages import Chunk, Gradient, Share, Weights
 from gmac_dist.training.optimizer import Optimizer
 from gmac_dist.training.pool import Pool
 from gmac_dist.training.replica import Replica
+from gmac_dist.training.rollout import Rollout
 
 UPDATE_METRICS = (*LOSS_METRICS, "grad_norm", "explained_variance")
 Batch = Sequence[tuple[int, Chunk]]
@@ -44,6 +45,10 @@ class UpdateRule(ABC):
     def update(self, batch: Batch, version: int) -> np.ndarray:
         """Train on the batch, and return the means of `UPDATE_METRICS`."""
 
+    def rehearse(self) -> None:
+        """Have a GPU load its kernels and capture its graphs. This spoils the training state."""
+        self._optimizer.step()
+
 
 class TrainOnRollouts(UpdateRule):
     def __init__(self, replica: Replica, optimizer: Optimizer, pool: Pool) -> None:
@@ -52,7 +57,15 @@ class TrainOnRollouts(UpdateRule):
 
     def update(self, batch: Batch, version: int) -> np.ndarray:
         stale = any(chunk.version != version for _, chunk in batch)
-        samples, fit = self._replica.prepare([chunk.payload for _, chunk in batch], stale=stale)
+        return self._train([chunk.payload for _, chunk in batch], stale, version)
+
+    def rehearse(self) -> None:
+        blank = self._replica.blank_rollout()
+        for _ in range(CALLS_UNTIL_CAPTURED):
+            self._train([blank], self._settings.schedule != "sync", version=0)
+
+    def _train(self, rollouts: list[Rollout], stale: bool, version: int) -> np.ndarray:
+        samples, fit = self._replica.prepare(rollouts, stale=stale)
         length = self._settings.rollout
         parts = list(
             minibatches(length, len(samples.advantages) // length, self._settings, version)

@@ -12,6 +12,8 @@ from gmac_dist.envs.task import BatchedEnv
 from gmac_dist.machine import usable_cores
 from gmac_dist.rl.moments import Moments
 from gmac_dist.rl.noise import Purpose, derive, reset_seeds, uniform
+from gmac_dist.rl.returns import trained_rewards
+from gmac_dist.training.forecasts import OpenForecasts
 from gmac_dist.training.graphs import graphed
 from gmac_dist.training.messages import Ending, Job, Notes
 from gmac_dist.training.rollout import Rollout, stack_frames
@@ -35,6 +37,7 @@ class Sampler:
         self._steps_taken = 0
         self._scores, self._lengths = np.zeros(len(slots)), np.zeros(len(slots), int)
         self._returns = np.zeros(len(slots))
+        self._forecasts = OpenForecasts(len(slots), job.settings.gamma)
 
         # With a core or a GPU to spare, one group is emulated while the other is in the network.
         overlap = job.task.threaded and (threads > 1 or model.device.type == "cuda")
@@ -62,13 +65,13 @@ class Sampler:
         self._window, self._ages = tape.frames[length:].copy(), tape.ages[length].copy()
 
         log_probs, _ = self._model.actor.assess(features, actions)
-        rewards = np.sign(tape.rewards) if self._settings.clip_rewards else tape.rewards
+        rewards = trained_rewards(tape.rewards, clipped=self._settings.clip_rewards)
         rollout = Rollout(
             tape.frames,
             tape.ages,
             to_array(actions),
             to_array(log_probs),
-            to_array(self._model.critic(features)),
+            to_array(self._model.critic(features, keys.to(features.device))),
             rewards.astype(np.float32),
             tape.terminated,
             tape.truncated,
@@ -80,6 +83,7 @@ class Sampler:
             self._observation_moments(tape),
             self._return_moments(rewards, tape.terminated | tape.truncated),
             restarted=self._steps_taken == 0,
+            forecasts=self._forecasts.follow(rollout, float(self._model.scaling.reward_gain)),
         )
         self._steps_taken += length
         watch.lap("inference")
@@ -137,8 +141,14 @@ class Sampler:
         length = len(tape.rewards)
         first = (length - 1 - self._steps_taken) % _IMAGE_MOMENTS_EVERY
         times = range(first, length, _IMAGE_MOMENTS_EVERY)
-        stacks = [stack_frames(*tape.window(t, slice(None)))[0] for t in times]
-        return Moments.of(torch.cat(stacks).numpy()) if stacks else Moments.empty()
+        return sum((self._image_moments(tape, t) for t in times), Moments.empty())
+
+    def _image_moments(self, tape: Tape, t: int) -> Moments:
+        window = (part.to(self._model.device) for part in tape.window(t, slice(None)))
+        # Whole numbers add up exactly, so the result is the same on every device.
+        images = stack_frames(*window)[0].int()
+        mean, square = (to_array(x.sum(0)) / len(images) for x in (images, images * images))
+        return Moments(len(images), mean, square - mean**2)
 
     def _return_moments(self, rewards: np.ndarray, ended: np.ndarray) -> Moments:
         if not self._settings.normalize_rewards:

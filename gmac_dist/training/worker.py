@@ -24,16 +24,18 @@ class Worker:
         self._backward = graphed(lambda *s: (replica.backward(Samples(*s)),), replica.device)
         self._watch = Stopwatch()
         self._sampler: Sampler | None = None
-        self._slots = range(0)
+        self._slots, self._generation = range(0), 0
         self._held: Samples | None = None
 
     def assign(self, slots: range, generation: int) -> None:
         """Start new episodes in `slots`, in place of any that this worker had."""
+        if (slots, generation) == (self._slots, self._generation):
+            return
         self.close()
         if slots:
             keys = slot_keys(self._job.settings.seed, slots, generation, Purpose.TRAINING)
             self._sampler = Sampler(self._job, self._replica.model, slots, keys, self._threads)
-        self._slots = slots
+        self._slots, self._generation = slots, generation
         self._watch = Stopwatch()
 
     def collect(self, weights: Weights) -> Chunk:
@@ -70,7 +72,7 @@ class Worker:
     def close(self) -> None:
         if self._sampler is not None:
             self._sampler.close()
-        self._sampler = self._held = None
+        self._sampler, self._held, self._slots = None, None, range(0)
 
     def _load(self, weights: Weights) -> None:
         self._watch.lap("waiting")

@@ -12,7 +12,10 @@ from gmac_dist.rl.objectives import clipped_loss
 from tests.support import make_job
 
 
-@pytest.mark.parametrize(("critic", "count"), [("scalar", 462_469), ("gmac", 466_067)])
+@pytest.mark.parametrize(
+    ("critic", "count"),
+    [("scalar", 462_469), ("gmac", 466_067), ("iqac", 544_901), ("iqac-e", 544_901)],
+)
 def test_the_papers_parameter_counts(critic, count):
     job = make_job("Breakout", preset="paper", critic=critic)
     model = ActorCritic.seeded(job.task.spaces, job.settings)
@@ -61,6 +64,7 @@ def test_clipping_stops_only_steps_that_would_gain():
 
 def test_value_clipping_takes_the_worse_error():
     critic = CRITICS["scalar"](1, Settings(env="any", value_clip=0.5))
+    critic.linear = torch.nn.Identity()
     losses = critic.loss(torch.tensor([[2.0], [-1.0]]), torch.tensor([[2.0, 0.0], [2.0, 0.0]]))
     assert losses.tolist() == [1.5**2 / 2, 3**2 / 2]
 
@@ -69,6 +73,7 @@ def test_value_clipping_takes_the_worse_error():
 @pytest.mark.parametrize("output", [0.0, 100.0, -100.0])
 def test_a_collapsed_mixture_has_finite_loss_and_gradients(target, output):
     critic = CRITICS["gmac"](1, Settings(env="any"))
+    critic.linear = torch.nn.Identity()
     predictions = torch.zeros(1, 15)
     predictions[0, 0], predictions[0, 10:] = output, output
     point_mass = torch.tensor([[target], [0.0]]).expand(1, 2, 32)

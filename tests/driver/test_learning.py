@@ -6,6 +6,8 @@ import pytest
 import torch
 
 import gmac_dist
+from gmac_dist.rl.energy import energy_distance
+from gmac_dist.rl.mixture import GaussianMixture
 from tests.support import assert_consistent, saved
 from tests.toys import TwoPeaks
 
@@ -33,6 +35,14 @@ def test_cartpole(out, method, critic):
     assert_consistent(out)
 
 
+@pytest.mark.parametrize("critic", ["iqac", "iqac-e"])
+def test_cartpole_with_a_quantile_critic(out, critic):
+    run = gmac_dist.train(
+        "CartPole-v1", critic=critic, quantiles=8, workers=2, target_score=475, out=out
+    )
+    assert run.summary["stopped_by"] == "target_score"
+
+
 def test_pendulum_pipelined(out):
     run = gmac_dist.train(
         "Pendulum-v1", schedule="pipelined", workers=2, target_score=-190, out=out
@@ -42,19 +52,24 @@ def test_pendulum_pipelined(out):
     assert gmac_dist.evaluate(out)["mean"] > -250
 
 
-def test_the_critic_learns_both_peaks(out):
-    gmac_dist.train(TwoPeaks, workers=0, steps=60_000, gamma=1, out=out)
-    weights, means, variances = gmac_dist.load(out).value_distribution([0.0])
-    components = torch.distributions.Normal(means, variances.sqrt())
+@pytest.mark.parametrize(
+    ("critic", "distance", "between"),
+    [("gmac", 0.03, 0.03), ("iqac-e", 0.15, 0.15), ("iqac", 0.3, 0.2)],
+)
+def test_the_critic_learns_both_peaks(out, critic, distance, between):
+    """One Gaussian of the true mean and spread is 0.41 away, and has 0.38 between the peaks.
 
-    def mass(low, high):
-        return (
-            weights * (components.cdf(torch.tensor(high)) - components.cdf(torch.tensor(low)))
-        ).sum()
-
-    assert mass(-2.5, -1.5) == pytest.approx(0.5, abs=0.08)
-    assert mass(1.5, 2.5) == pytest.approx(0.5, abs=0.08)
-    assert mass(-1.0, 1.0) < 0.03
+    The quantile Huber loss pulls the peaks inwards, so that its own minimum is 0.23 away.
+    """
+    settings = {"quantiles": 16, "gamma": 1, "normalize_rewards": False, "steps": 40_000}
+    gmac_dist.train(TwoPeaks, critic=critic, workers=0, out=out, **settings)
+    returns = gmac_dist.load(out).value_distribution([0.0])
+    truth = GaussianMixture.from_samples(torch.tensor([-2.0, 2.0]))
+    assert energy_distance(returns, truth) < distance
+    assert returns.cdf([-1, 1]).diff() < between
+    # The truth itself has a CRPS of 1, and the distance adds half of itself.
+    logged = pd.read_csv(out / "metrics.csv")["crps"].iloc[-1]
+    assert logged == pytest.approx(1 + distance / 4, abs=0.05 + distance / 4)
 
 
 @pytest.mark.parametrize("send", ["rollouts", "gradients"])

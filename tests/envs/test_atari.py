@@ -1,5 +1,3 @@
-from functools import partial
-
 import numpy as np
 import pytest
 import torch
@@ -22,7 +20,7 @@ def reference_emulators(game, copies, **options):
 @pytest.mark.parametrize("threads", [1, 2])
 def test_rebuilt_stacks_equal_the_emulators_across_resets(monkeypatch, threads):
     limit = {"max_num_frames_per_episode": 90}
-    monkeypatch.setattr(atari, "AtariVectorEnv", partial(AtariVectorEnv, **limit))
+    monkeypatch.setattr(atari, "FRAMES_PER_GAME", 90)
     job = make_job("Breakout", envs=3, rollout=5)
     worker, weights, learner = (
         make_worker(job, threads=threads),
@@ -31,9 +29,9 @@ def test_rebuilt_stacks_equal_the_emulators_across_resets(monkeypatch, threads):
     )
     emulators, stacks = reference_emulators("breakout", 3, **limit)
     seen_finals = []
-    predict = learner._predict
-    learner._predict = lambda observations: (
-        seen_finals.append(observations) or predict(observations)
+    predict = learner._predict_next
+    learner._predict_next = lambda observations, keys: (
+        seen_finals.append(observations) or predict(observations, keys)
     )
 
     resets = 0

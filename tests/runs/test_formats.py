@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 import gmac_dist
+from gmac_dist.config import Request, Settings
 from tests.support import assert_consistent
 
 STORED = Path(__file__).with_name("stored")
@@ -20,3 +21,9 @@ def test_format_1(out):
     summary = gmac_dist.resume(out, workers=0, steps=6144).summary
     assert (summary["steps"], summary["updates"]) == (6144, 3)
     assert_consistent(out)
+
+
+def test_an_older_runs_settings_file_takes_nothing_from_todays_presets():
+    request = Request.parse({}, STORED / "format-1/config.yaml")
+    assert request.given.keys() == Settings.model_fields.keys()
+    assert request.given["critic_gain"] == 1

@@ -2,17 +2,18 @@ import numpy as np
 import pytest
 import torch
 
+from gmac_dist.agent.critics import CRITICS
 from gmac_dist.agent.loss import Samples
 from gmac_dist.training import graphs
 from gmac_dist.training.rules import TrainOnRollouts
 from gmac_dist.training.sampler import Sampler
-from gmac_dist.training.state import TrainingState
+from gmac_dist.training.state import TrainingState, initial_snapshot
 from tests.support import first_weights, make_job, make_learner, make_worker
 
 cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
 
-@pytest.mark.parametrize("critic", ["gmac", "scalar"])
+@pytest.mark.parametrize("critic", CRITICS)
 @pytest.mark.parametrize("env", ["Pong", "Pendulum-v1"])
 @pytest.mark.parametrize("algo", ["ppo", "impala"])
 def test_the_captured_steps_never_read_values_on_the_host(algo, env, critic):
@@ -40,14 +41,40 @@ def test_the_captured_steps_never_read_values_on_the_host(algo, env, critic):
     assert all(result.is_meta for result in (actions, *estimates, metrics))
 
 
+@pytest.mark.parametrize("env", ["Pong", "Pendulum-v1", "CartPole-v1"])
+def test_a_rehearsal_has_the_real_shapes_and_leaves_no_trace_once_restored(env):
+    job = make_job(env, envs=2, rollout=4, optimizer="muon", schedule="pipelined")
+    batch, results = [(0, make_worker(job).collect(first_weights(job)))], []
+    for rehearsed in (False, True):
+        state = TrainingState(job, "cpu")
+        rule = TrainOnRollouts(state.replica, state.optimizer, pool=None)
+        if rehearsed:
+            rule.rehearse()
+        state.restore(initial_snapshot(job))
+        rule.update(batch, 0)
+        results.append(state.export())
+    np.testing.assert_equal(*results)
+    for blank, real in zip(state.replica.blank_rollout(), batch[0][1].payload, strict=True):
+        assert (blank.shape, blank.dtype) == (real.shape, real.dtype)
+
+
 @cuda
-@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
-@pytest.mark.parametrize("send", ["rollouts", "gradients"])
-def test_replayed_updates_equal_eager_ones(monkeypatch, send, precision):
+@pytest.mark.parametrize(
+    "method",
+    [
+        {"precision": "float32", "optimizer": "adam"},
+        {"precision": "bfloat16", "optimizer": "muon"},
+        {"precision": "bfloat16", "send": "gradients"},
+        {"critic": "scalar", "schedule": "pipelined"},
+        {"critic": "iqac"},
+        {"critic": "iqac-e", "send": "gradients"},
+        {"critic": "iqac-e", "algo": "impala", "optimizer": "rmsprop"},
+    ],
+    ids=str,
+)
+def test_replayed_updates_equal_eager_ones(monkeypatch, method):
     monkeypatch.setattr(torch.backends.cudnn, "deterministic", True)
-    job = make_job(
-        "Breakout", send=send, precision=precision, envs=4, rollout=16, minibatch=24, steps=640
-    )
+    job = make_job("Breakout", envs=4, rollout=16, minibatch=24, steps=640, **method)
 
     def weights_after_training():
         learner, litter = make_learner(job, device="cuda"), []
@@ -60,14 +87,15 @@ def test_replayed_updates_equal_eager_ones(monkeypatch, send, precision):
         return learner.snapshot().arrays
 
     replayed = weights_after_training()
-    monkeypatch.setattr(graphs, "_EAGER_CALLS", 10**9)
+    monkeypatch.setattr(graphs, "CALLS_UNTIL_CAPTURED", 10**9)
     for name, array in weights_after_training().items():
         np.testing.assert_allclose(replayed[name], array, atol=1e-5, err_msg=name)
 
 
 @cuda
-def test_the_gpu_makes_the_same_first_update_as_the_cpu():
-    job = make_job("CartPole-v1", envs=4, rollout=32, steps=1)
+@pytest.mark.parametrize("optimizer", ["adam", "muon"])
+def test_the_gpu_makes_the_same_first_update_as_the_cpu(optimizer):
+    job = make_job("CartPole-v1", envs=4, rollout=32, steps=1, optimizer=optimizer)
     learners = [make_learner(job, device=device) for device in ("cpu", "cuda")]
     for learner in learners:
         learner.advance(0, 60)

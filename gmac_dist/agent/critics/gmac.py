@@ -4,13 +4,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from gmac_dist.agent.critics.base import Critic, Experience
+from gmac_dist.agent.critics.base import Critic, Experience, sr_lambda_targets
 from gmac_dist.agent.torsos import orthogonal
 from gmac_dist.config import Settings
 from gmac_dist.rl.energy import energy_loss
 from gmac_dist.rl.mixture import GaussianMixture
-from gmac_dist.rl.noise import Purpose, derive, uniform
-from gmac_dist.rl.sr_lambda import sr_lambda
+from gmac_dist.rl.noise import Purpose, uniform
 
 
 class MixtureCritic(Critic):
@@ -18,12 +17,12 @@ class MixtureCritic(Critic):
         super().__init__()
         self.particles, self.min_variance = settings.particles, settings.min_variance
         components, spread = settings.components, settings.critic_spread
-        self.linear = orthogonal(nn.Linear(features, 3 * components), gain=1.0)
+        self.linear = orthogonal(nn.Linear(features, 3 * components), settings.critic_gain)
         # Components that start alike get the same gradient, and may never part.
         if components > 1:
             self.linear.bias.data.chunk(3)[1].copy_(torch.linspace(-spread, spread, components))
 
-    def forward(self, features: Tensor) -> Tensor:
+    def forward(self, features: Tensor, keys: Tensor | None) -> Tensor:
         return self.linear(features)
 
     def distribution(self, predictions: Tensor) -> GaussianMixture:
@@ -32,15 +31,12 @@ class MixtureCritic(Critic):
         return GaussianMixture(logits.softmax(-1), means, variances)
 
     def targets(self, experience: Experience) -> Tensor:
-        def draw(predictions: Tensor, keys: Tensor) -> tuple[Tensor, Tensor]:
+        def draw(predictions: Tensor, keys: Tensor) -> Tensor:
             picks = uniform(keys, Purpose.COMPONENT, self.particles)
-            replacements = uniform(keys, Purpose.REPLACEMENT, self.particles)
-            return self.distribution(predictions).particles(picks), replacements
+            return self.distribution(predictions).particles(picks)
 
-        transitions, keys, fallback = experience.transitions, experience.keys, None
-        if transitions.ratios is not None:
-            fallback = draw(experience.predictions, derive(keys, Purpose.CORRECTION, 1).squeeze(-1))
-        return sr_lambda(transitions, *draw(experience.next_predictions, keys), fallback)
+        return sr_lambda_targets(experience, draw)
 
-    def loss(self, predictions: Tensor, targets: Tensor) -> Tensor:
-        return energy_loss(self.distribution(predictions), GaussianMixture.from_particles(targets))
+    def loss(self, features: Tensor, targets: Tensor) -> Tensor:
+        prediction = self.distribution(self.linear(features))
+        return energy_loss(prediction, GaussianMixture.from_particles(targets))

@@ -12,21 +12,20 @@ from gmac_dist.rl.mixture import GaussianMixture
 class ScalarCritic(Critic):
     def __init__(self, features: int, settings: Settings) -> None:
         super().__init__()
-        self.linear = orthogonal(nn.Linear(features, 1), gain=1.0)
+        self.linear = orthogonal(nn.Linear(features, 1), settings.critic_gain)
         self.clip = settings.value_clip
 
-    def forward(self, features: Tensor) -> Tensor:
+    def forward(self, features: Tensor, keys: Tensor | None) -> Tensor:
         return self.linear(features)
 
     def distribution(self, predictions: Tensor) -> GaussianMixture:
-        ones = torch.ones_like(predictions)
-        return GaussianMixture(ones, predictions, torch.zeros_like(ones))
+        return GaussianMixture.from_samples(predictions)
 
     def targets(self, experience: Experience) -> Tensor:
         return torch.stack([experience.returns, experience.predictions.squeeze(-1)], -1)
 
-    def loss(self, predictions: Tensor, targets: Tensor) -> Tensor:
-        values, (returns, old_values) = predictions.squeeze(-1), targets.unbind(-1)
+    def loss(self, features: Tensor, targets: Tensor) -> Tensor:
+        values, (returns, old_values) = self.linear(features).squeeze(-1), targets.unbind(-1)
         errors = (values - returns).square()
         if self.clip is not None:
             clipped = old_values + (values - old_values).clamp(-self.clip, self.clip)
