@@ -4,7 +4,7 @@ import sys
 from argparse import ArgumentParser
 from collections.abc import Sequence
 
-from gmac_dist.cli import compare, doctor, evaluate, report, resume, scale, train
+from gmac_dist.cli import compare, doctor, evaluate, inspect, report, resume, scale, study, train
 from gmac_dist.errors import GmacError, RefusedError, suggestion
 from gmac_dist.machine import keep_freed_memory
 
@@ -12,9 +12,11 @@ _COMMANDS = {
     "train": train,
     "resume": resume,
     "eval": evaluate,
+    "inspect": inspect,
     "compare": compare,
     "scale": scale,
     "report": report,
+    "study": study,
     "doctor": doctor,
 }
 

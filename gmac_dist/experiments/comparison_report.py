@@ -7,10 +7,11 @@ from typing import Any
 from gmac_dist.experiments import tables, validity
 from gmac_dist.experiments.comparison_figures import comparison_figures
 from gmac_dist.experiments.grid import Grid
-from gmac_dist.experiments.output import as_text, summary_columns, write_page, write_results
+from gmac_dist.experiments.output import summary_columns, write_results
 from gmac_dist.experiments.results import Result, load_any
 from gmac_dist.experiments.study import read_study
 from gmac_dist.runs.folder import RunFolder, claim_new_path
+from gmac_dist.runs.pages import as_text, write_page
 from gmac_dist.runs.plotting import house_style
 
 _MOST_ROWS_ON_SCREEN = 24
@@ -34,6 +35,7 @@ def write_comparison(grid: Grid, folder: Path) -> str:
         write_results(folder, [_csv_row(result, grid) for result in grid.results])
         write_page(
             folder,
+            "gmac_dist.experiments",
             "comparison.html.jinja",
             comparison_figures(grid),
             title=_title(grid),

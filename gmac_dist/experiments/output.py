@@ -1,17 +1,12 @@
-"""Writes what a study leaves behind: its CSV, its page and its figures."""
+"""Writes a study's results.csv."""
 
-import io
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from matplotlib.figure import Figure
 
 from gmac_dist.runs.files import write_atomically
-from gmac_dist.runs.pages import render_page
-
-Table = list[dict[str, str]]
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
@@ -24,22 +19,8 @@ def write_results(folder: Path, rows: Sequence[Mapping[str, Any]]) -> None:
     write_atomically(folder / "results.csv", table.to_csv(index=False).encode())
 
 
-def write_page(folder: Path, template: str, figures: Mapping[str, Figure], **values: Any) -> None:
-    """The figures go into the page, and into figures/ as PDF files for papers."""
-    (folder / "figures").mkdir(exist_ok=True)
-    for name, figure in figures.items():
-        figure.savefig(content := io.BytesIO(), format="pdf")
-        write_atomically(folder / "figures" / f"{name}.pdf", content.getvalue())
-    page = render_page("gmac_dist.experiments", template, figures=figures, **values)
-    write_atomically(folder / "report.html", page.encode())
-
-
 def summary_columns(summary: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in summary.items() if name != "worker_placement"}
-
-
-def as_text(rows: Table) -> str:
-    return pd.DataFrame(rows).to_string(index=False) if rows else ""
 
 
 def _inert(cell: Any) -> Any:

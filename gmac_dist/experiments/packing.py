@@ -10,6 +10,7 @@ from pathlib import Path
 from time import monotonic, sleep
 from typing import NamedTuple, Protocol
 
+from gmac_dist.experiments.time_left import TimeLeft
 from gmac_dist.experiments.trial import Trial
 from gmac_dist.machine import usable_cores
 from gmac_dist.runs.logs import METRICS_FILE
@@ -98,6 +99,7 @@ def run_packed(
     """Each trial as it ends, with its error if it failed. Leaving early stops those that run."""
     waiting = deque(bookings)
     running: list[Running] = []
+    time_left = TimeLeft()
     try:
         while waiting or running:
             check()
@@ -106,6 +108,10 @@ def run_packed(
                 running.append(_start(waiting.popleft().trial, lease))
                 continue
             sleep(0.25)
+            # Trials that run alone are timings, which stop by a clock of their own.
+            trials = [run.trial for run in running], [booking.trial for booking in waiting]
+            if not alone and (estimate := time_left.announcement(*trials)):
+                print(estimate, flush=True)
             for run in [run for run in running if run.process.poll() is not None]:
                 running.remove(run)
                 error, ended = _error_of(run), len(bookings) - len(waiting) - len(running)

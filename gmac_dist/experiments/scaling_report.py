@@ -9,8 +9,9 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
 from gmac_dist.experiments.arms import label
-from gmac_dist.experiments.output import as_text, summary_columns, write_page, write_results
+from gmac_dist.experiments.output import summary_columns, write_results
 from gmac_dist.experiments.scaling import PER_WORKER, TOTAL, Point, Scaling
+from gmac_dist.runs.pages import as_text, write_page
 from gmac_dist.runs.plotting import COLOURS, house_style, time_figure
 
 
@@ -32,6 +33,7 @@ def write_scaling(scaling: Scaling, folder: Path) -> str:
         )
         write_page(
             folder,
+            "gmac_dist.experiments",
             "scaling.html.jinja",
             figures,
             title=f"Scaling workers on {scaling.env}",

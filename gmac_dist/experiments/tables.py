@@ -17,8 +17,8 @@ from gmac_dist.experiments.estimates import (
     stratified,
 )
 from gmac_dist.experiments.grid import Grid
-from gmac_dist.experiments.output import Table
 from gmac_dist.experiments.results import Result
+from gmac_dist.runs.pages import Table
 
 _MOST_ARMS_IN_PAIRS = 4  # With more, each is compared only with the first.
 

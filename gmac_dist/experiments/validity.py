@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from gmac_dist.experiments.arms import shown
 from gmac_dist.experiments.estimates import enough_seeds
 from gmac_dist.experiments.grid import Grid
-from gmac_dist.experiments.output import Table
+from gmac_dist.runs.pages import Table
 
 
 def differences(grid: Grid) -> Table:

@@ -1,0 +1,1 @@
+"""`gmac inspect`: the critic's forecasts along a game, against the returns that really follow."""

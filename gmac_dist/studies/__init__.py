@@ -1,0 +1,1 @@
+"""`gmac study`: the GMAC paper's small studies, run on this package's own code."""
