@@ -1,6 +1,7 @@
-"""The emulator's ceiling, RLlib's PPO and gmac-dist, one after another on the same workload.
+"""The emulator's ceiling, the peers' PPO and gmac-dist, one after another on the same workload.
 
-    pip install -e '.[bench]'
+    pip install -c constraints.txt -e '.[bench]'
+    python -m venv .venv-sf && .venv-sf/bin/pip install -r benchmarks/sample-factory.txt
     python benchmarks/throughput.py small    # for two cores
     python benchmarks/throughput.py paper    # for a GPU host
 
@@ -10,10 +11,12 @@ Rates are agent steps per second, sampled and trained on, after warm-up.
 
 import argparse
 import json
+import shutil
 import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -21,9 +24,17 @@ import torch
 from ale_py.vector_env import AtariVectorEnv
 
 from gmac_dist.agent.model import has_bfloat16
+from gmac_dist.experiments.trial import Trial
 from gmac_dist.machine import cpu_name, usable_cores
 
 COPIES = {"small": 16, "paper": 64}
+ON_A_CPU = ("critic=gmac", "critic=scalar", "critic=gmac precision=float32")
+ON_A_GPU = (
+    "schedule=pipelined",
+    "schedule=pipelined critic=scalar",
+    "schedule=sync",
+    *(f"algo={algo} send=gradients workers=4 rollout=128" for algo in ("a3c", "a2c", "ppo")),
+)
 
 
 def ceiling(copies: int) -> float:
@@ -31,7 +42,7 @@ def ceiling(copies: int) -> float:
     emulators = AtariVectorEnv("pong", copies, num_threads=usable_cores())
     emulators.reset(seed=0)
     generator, rates = np.random.default_rng(0), []
-    for _ in range(10):
+    for _ in range(5):
         began, steps = time.perf_counter(), 0
         while (elapsed := time.perf_counter() - began) < 1:
             emulators.step(generator.integers(6, size=copies))
@@ -40,43 +51,58 @@ def ceiling(copies: int) -> float:
     return max(rates)
 
 
-def rllib(copies: int, runners: int, seconds: float) -> float:
-    script = Path(__file__).with_name("rllib_ppo.py")
-    command = [sys.executable, script, *map(str, (copies, runners, seconds))]
-    return float(subprocess.check_output(command, text=True).splitlines()[-1])
+def peer(python: str, script: str, *arguments: float) -> float:
+    command = [python, Path(__file__).with_name(script), *map(str, arguments)]
+    result = subprocess.run(command, capture_output=True, text=True)
+    if result.returncode:
+        sys.exit(f"{script} failed:\n{result.stderr[-2000:]}")
+    return float(result.stdout.splitlines()[-1])
+
+
+def peers(copies: int, seconds: float, sample_factory: str) -> Iterator[tuple[str, float]]:
+    cores = usable_cores()
+    for n in sorted({n for n in (cores // 2, cores) if n and copies % n == 0} or {1}):
+        yield f"RLlib, {n} env runners", peer(sys.executable, "rllib_ppo.py", copies, n, seconds)
+    for n in (0, 1, 4, 8) if cores >= 8 else (0, 1):
+        name = f"Sample Factory, {n} workers" if n else "Sample Factory, serial"
+        yield name, peer(sample_factory, "sample_factory_ppo.py", copies, n, seconds)
 
 
 def gmac(copies: int, seconds: float, flags: str) -> dict:
-    with tempfile.TemporaryDirectory() as out:
-        workload = f"Pong --preset paper --network nature --envs {copies} --seconds {seconds + 10}"
-        command = [sys.executable, "-m", "gmac_dist", "train", *f"{workload} {flags}".split()]
-        subprocess.run([*command, "--out", out], check=True, stdout=subprocess.DEVNULL)
-        return json.loads(Path(out, "summary.json").read_text())
+    values = {"env": "Pong", "preset": "paper", "network": "nature", "envs": copies}
+    values |= dict(flag.split("=") for flag in flags.split())
+    with tempfile.TemporaryDirectory() as folder:
+        trial = Trial(flags, f"{folder}/run", values, steady_seconds=seconds)
+        with trial.start([], {}) as process:
+            if process.wait():
+                sys.exit(f"{flags} failed:\n{trial.log_file.read_text()}")
+        return json.loads(Path(trial.folder, "summary.json").read_text())
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("workload", choices=COPIES)
     parser.add_argument("--seconds", type=float, default=20, help="to measure each system (20)")
+    parser.add_argument("--sample-factory", default=".venv-sf/bin/python", metavar="PYTHON")
+    parser.add_argument("--no-peers", action="store_true", help="only the ceiling and gmac-dist")
     arguments = parser.parse_args()
-    copies, seconds, cores = COPIES[arguments.workload], arguments.seconds, usable_cores()
+    copies, seconds = COPIES[arguments.workload], arguments.seconds
+    if not arguments.no_peers and not shutil.which(arguments.sample_factory):
+        parser.error(f"There is no {arguments.sample_factory}. The top of this file sets it up.")
     gpu = torch.cuda.get_device_name() if torch.cuda.is_available() else None
-    print(f"{cores} cores of {cpu_name()}, bfloat16 {has_bfloat16('cpu')}, GPU {gpu}")
+    print(f"{usable_cores()} cores of {cpu_name()}, bfloat16 {has_bfloat16('cpu')}, GPU {gpu}")
 
     limit = ceiling(copies)
-    counts = sorted({n for n in (cores // 2, cores) if n and copies % n == 0} or {1})
-    peers = {f"RLlib PPO, {n} env runners": rllib(copies, n, seconds) for n in counts}
-    best_peer = max(peers.values())
+    rivals = {} if arguments.no_peers else dict(peers(copies, seconds, arguments.sample_factory))
 
     def show(name: str, rate: float, note: str = "") -> None:
-        ratios = f"{rate / best_peer:5.2f}x RLlib  {rate / limit:4.0%} of the ceiling"
-        print(f"{name:58}{rate:8,.0f} steps/s  {ratios}  {note}", flush=True)
+        lead = f"{rate / max(rivals.values()):5.2f}x the fastest peer  " if rivals else ""
+        share = f"{rate / limit:4.0%} of the ceiling"
+        print(f"{name:62}{rate:8,.0f} steps/s  {lead}{share}  {note}", flush=True)
 
-    for name, rate in ({"Emulator ceiling": limit} | peers).items():
+    for name, rate in ({"Emulator ceiling": limit} | rivals).items():
         show(name, rate)
-    schedule = "--schedule pipelined" if gpu else "--schedule sync"
-    variant = "--schedule sync" if gpu else f"{schedule} --precision float32"
-    for flags in (f"{schedule} --critic scalar", schedule, variant):
+    for flags in ON_A_GPU if gpu else ON_A_CPU:
         summary = gmac(copies, seconds, flags)
         first_step = f"first step at {summary['startup_seconds']:.1f} s"
         show(f"gmac-dist {flags}", summary["steps_per_second"], first_step)

@@ -77,7 +77,8 @@ class Replica:
         frames = np.zeros((length + stack, copies, *frame), spaces.input_dtype)
         features = self.model(torch.zeros(spaces.input_shape, device=self.device)[None])[0]
         action = self.model.actor.sample(features, torch.full_like(features[:1], 0.5))
-        prediction, numbers = self.model.critic(features, None), np.zeros(shape, np.float32)
+        prediction = self.model.critic(features, features.new_zeros((), dtype=torch.int64))
+        numbers = np.zeros(shape, np.float32)
         return Rollout(
             frames=frames,
             ages=np.zeros((length + 1, copies), np.uint8),

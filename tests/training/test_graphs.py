@@ -41,9 +41,11 @@ def test_the_captured_steps_never_read_values_on_the_host(algo, env, critic):
     assert all(result.is_meta for result in (actions, *estimates, metrics))
 
 
-@pytest.mark.parametrize("env", ["Pong", "Pendulum-v1", "CartPole-v1"])
-def test_a_rehearsal_has_the_real_shapes_and_leaves_no_trace_once_restored(env):
-    job = make_job(env, envs=2, rollout=4, optimizer="muon", schedule="pipelined")
+@pytest.mark.parametrize(
+    ("env", "critic"), [("Pong", "gmac"), ("Pendulum-v1", "scalar"), ("CartPole-v1", "iqac")]
+)
+def test_a_rehearsal_has_the_real_shapes_and_leaves_no_trace_once_restored(env, critic):
+    job = make_job(env, critic=critic, envs=2, rollout=4, optimizer="muon", schedule="pipelined")
     batch, results = [(0, make_worker(job).collect(first_weights(job)))], []
     for rehearsed in (False, True):
         state = TrainingState(job, "cpu")

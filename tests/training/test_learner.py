@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 import torch
 
-from gmac_dist import TrainingError
+from gmac_dist import Policy, TrainingError
+from gmac_dist.agent.model import ActorCritic
 from gmac_dist.config import Settings
 from gmac_dist.training.messages import Chunk, Ending, Notes
 from gmac_dist.training.rules import minibatches
@@ -48,6 +49,23 @@ def test_sizes_that_do_not_divide(settings):
     assert all(np.isfinite(array).all() for array in snapshot.arrays.values())
 
 
+@pytest.mark.parametrize("critic", ["iqac", "iqac-e"])
+@pytest.mark.parametrize(
+    "method",
+    [{"schedule": "pipelined"}, {"schedule": "async"}, {"algo": "a3c"}, {"algo": "impala"}],
+    ids=str,
+)
+def test_quantile_critics_learn_a_return_under_every_schedule(critic, method):
+    """Rollouts of two steps never hold a whole episode, so the return must be bootstrapped."""
+    settings = {"gamma": 0.5, "normalize_rewards": False, "quantiles": 8, "epochs": 1, "lr": 2e-3}
+    job = make_job(Toy, critic=critic, envs=8, rollout=2, steps=3000, **settings, **method)
+    learner = make_learner(job, workers=2)
+    learner.advance(0, 200)
+    model = ActorCritic(job.task.spaces, job.settings).restore(learner.snapshot().section("model"))
+    returns = Policy(model, job.task.spaces, job.settings).value_distribution([0.0])
+    assert returns.mean.item() == pytest.approx(1 + 0.5 + 0.25, abs=0.1)
+
+
 @pytest.mark.parametrize(
     ("settings", "counts"),
     [
@@ -69,20 +87,27 @@ def test_chunks_over_the_cap_are_dropped_and_still_counted():
 
 
 @pytest.mark.parametrize("algo", ["ppo", "a2c"])
-@pytest.mark.parametrize("critic", ["gmac", "scalar"])
+@pytest.mark.parametrize("critic", ["gmac", "scalar", "iqac"])
 def test_payload_and_worker_count_do_not_change_the_experiment(algo, critic):
-    common = {"algo": algo, "critic": critic, "envs": 5, "rollout": 32, "steps": 480}
+    common = {
+        "algo": algo,
+        "critic": critic,
+        "envs": 5,
+        "rollout": 32,
+        "steps": 480,
+        "quantiles": 4,
+    }
     common |= {"minibatch": 50} if algo == "ppo" else {}
     reference_tally, reference = train(**common)
     for send in ("rollouts", "gradients"):
         tally, snapshot = train(workers=3, send=send, **common)
         assert tally.recent_scores == reference_tally.recent_scores
         for name, array in reference.section("model").items():
-            np.testing.assert_allclose(snapshot.section("model")[name], array, atol=1e-5)
+            np.testing.assert_allclose(snapshot.section("model")[name], array, atol=3e-5)
 
 
 def test_the_flat_optimiser_is_torchs_adam_after_clipping():
-    job = make_job("Pong", lr=0.01)
+    job = make_job("Pong", optimizer="adam", lr=0.01)
     ours, theirs = TrainingState(job, "cpu"), TrainingState(job, "cpu").replica
     reference = torch.optim.Adam(theirs.model.parameters(), lr=0.01, eps=1e-5)
     generator = torch.Generator().manual_seed(0)

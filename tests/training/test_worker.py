@@ -5,6 +5,7 @@ import psutil
 import pytest
 import torch
 
+from gmac_dist.agent.critics import CRITICS
 from gmac_dist.training.replica import Replica
 from tests.support import first_weights, make_job, make_worker
 from tests.toys import Noisy, Toy
@@ -35,7 +36,7 @@ def test_a_time_limit_bootstraps_from_the_final_observation(ending, target):
     env = partial(Toy, length=2, ending=ending)
     job = make_job(env, envs=2, rollout=4, gamma=0.9, critic="scalar")
     replica = Replica(job, "cpu")
-    replica._predict = lambda observations: 10 * observations  # The final observation is 2.
+    replica._predict_next = lambda observations, _: 10 * observations  # The final one is 2.
     rollout = make_worker(job).collect(first_weights(job)).payload
     samples, _ = replica.prepare([rollout], stale=False)
     assert samples.targets[:, 0].view(4, 2)[1::2].flatten().tolist() == pytest.approx([target] * 4)
@@ -64,7 +65,7 @@ def test_one_worker_and_two_play_the_same_rollouts(env):
             np.testing.assert_array_equal(np.concatenate(pieces, 1), field)
 
 
-@pytest.mark.parametrize("critic", ["gmac", "scalar"])
+@pytest.mark.parametrize("critic", CRITICS)
 @pytest.mark.parametrize("env", ["CartPole-v1", "Pong"])
 def test_averaged_worker_gradients_equal_the_central_gradient(env, critic):
     common = {"algo": "a2c", "critic": critic, "envs": 5, "rollout": 24}
@@ -88,7 +89,8 @@ def test_a_worker_acts_on_the_weights_it_is_sent(precision):
         weights = weights._replace(values=weights.values * scale)
         rollout = worker.collect(weights).payload
         replica.flat.load(weights.values)
-        expected = replica._predict(replica.prepare([rollout], stale=False)[0].observations)
+        observations = replica.prepare([rollout], stale=False)[0].observations
+        expected = replica.model.critic(replica.model(observations), None)
         np.testing.assert_allclose(rollout.predictions[:, 0], expected.detach(), atol=0.02)
 
 

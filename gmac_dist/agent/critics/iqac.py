@@ -14,6 +14,7 @@ from gmac_dist.rl.noise import Purpose, uniform
 from gmac_dist.rl.quantiles import quantile_huber_loss
 
 _COSINES = 64
+_EVEN_FRACTIONS = 4 * _COSINES  # A coarser grid would fall in step with the cosines.
 _STATES_AT_ONCE = {"cpu": 64, "cuda": 4096}  # Each holds a feature vector for every fraction.
 
 
@@ -29,7 +30,9 @@ class QuantileCritic(Critic):
 
     def forward(self, features: Tensor, keys: Tensor | None) -> Tensor:
         if keys is None:
-            middles = (torch.arange(self.count, device=features.device) + 0.5) / self.count
+            middles = (
+                torch.arange(_EVEN_FRACTIONS, device=features.device) + 0.5
+            ) / _EVEN_FRACTIONS
             fractions = middles.expand(*features.shape[:-1], -1)
         else:
             fractions = uniform(keys, Purpose.FRACTION, self.count)
