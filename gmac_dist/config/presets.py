@@ -21,15 +21,29 @@ _VECTOR_ALGOS: dict[str, Values] = {
     "a3c": {"envs": 32, "rollout": 16, "lr": 1e-3},
     "impala": {"envs": 32, "rollout": 16, "lr": 2e-3},
 }
+# Standardised advantages blow up the noise of the first updates, and the policy stops exploring.
+# Raw ones are about a fifth of that size, so the critic's weight and the entropy's are lower too.
+_IMAGE_PPO: Values = {
+    "rollout": 32,
+    "minibatch": 256,
+    "epochs": 2,
+    "optimizer": "muon",
+    "lr": 1e-3,
+    "lam": 0.95,
+    "normalize_advantages": False,
+    "value_weight": 0.2,
+    "entropy_weight": 0.005,
+    "critic_gain": 0.1,
+}
 _IMAGE_ALGOS: dict[str, dict[str, Values]] = {
     "cpu": {
-        "ppo": {"envs": 32, "rollout": 32, "minibatch": 128, "epochs": 2, "lr": 5e-4},
+        "ppo": _IMAGE_PPO | {"envs": 32},
         "a2c": {"envs": 32, "rollout": 8, "lr": 7e-4},
         "a3c": {"envs": 32, "rollout": 8, "lr": 5e-4},
         "impala": {"envs": 32, "rollout": 8, "lr": 7e-4},
     },
     "gpu": {
-        "ppo": {"envs": 64, "rollout": 32, "minibatch": 256, "epochs": 4, "lr": 5e-4},
+        "ppo": _IMAGE_PPO | {"envs": 32},
         "a2c": {"envs": 64, "rollout": 8, "lr": 7e-4},
         "a3c": {"envs": 64, "rollout": 8, "lr": 5e-4},
         "impala": {"envs": 64, "rollout": 8, "lr": 7e-4},
@@ -92,5 +106,5 @@ def preset_values(preset: str, algo: str, *, images: bool, atari: bool) -> Value
         layers = [_IMAGES, _IMAGE_ALGOS[preset][algo]]
     else:
         layers = [_VECTORS, _VECTOR_ALGOS[algo]]
-    layers += [_ALGOS[algo], _ATARI if atari else {}, {"preset": preset}]
+    layers = [_ALGOS[algo], *layers, _ATARI if atari else {}, {"preset": preset}]
     return {name: value for layer in layers for name, value in layer.items()}
