@@ -87,6 +87,7 @@ class Mixtures:
     def __init__(self, states: int) -> None:
         self._numbers = torch.zeros(states, 3, STATISTICS // 3, dtype=torch.float64)
         self._numbers[:, 1] = torch.linspace(-0.5, 0.5, STATISTICS // 3)
+        self._numbers[:, 2] = -4  # Narrow, as the samples are. Wide ones are slow to find peaks.
 
     def learn(self, step: Transition, rate: float) -> None:
         weights, means, variances = self.distribution(step.successor)
