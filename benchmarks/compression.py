@@ -3,15 +3,15 @@
 import time
 
 from gmac_dist.config import Request
-from gmac_dist.driver.jobs import job_for
-from gmac_dist.envs.lookup import find_task
+from gmac_dist.driver.jobs import job_for, task_for
 from gmac_dist.runtime.compression import PackedRollout
 from gmac_dist.training.messages import Weights
 from gmac_dist.training.replica import Replica
 from gmac_dist.training.worker import Worker
 
 for game in ("Pong", "Breakout", "Qbert", "Seaquest"):
-    job = job_for(Request.parse({"env": game, "envs": 8, "rollout": 128}), find_task(game), "cpu")
+    request = Request.parse({"env": game, "envs": 8, "rollout": 128})
+    job = job_for(request, task_for(request), "cpu")
     worker = Worker(job, "cpu", threads=1)
     worker.assign(range(8), generation=0)
     rollout = worker.collect(Weights(0, Replica(job, "cpu").flat.values.numpy())).payload

@@ -1,6 +1,7 @@
 """The errors that users see. Each message names its cause and is shown without a traceback."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 from importlib import import_module
 from types import ModuleType
@@ -23,6 +24,17 @@ def suggestion(word: str, known: Iterable[str]) -> str:
     spellings = {name.lower(): name for name in known}
     matches = get_close_matches(word.lower(), spellings, n=1)
     return f" Did you mean {spellings[matches[0]]}?" if matches else ""
+
+
+@contextmanager
+def refusing(attempt: str) -> Iterator[None]:
+    """For the first call of the user's code, whose errors are theirs to read."""
+    try:
+        yield
+    except RefusedError:
+        raise
+    except Exception as error:
+        raise RefusedError(f"{attempt}: {type(error).__name__}: {error}") from error
 
 
 def import_extra(module: str, extra: str) -> ModuleType:

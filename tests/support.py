@@ -11,8 +11,7 @@ import psutil
 import pytest
 
 from gmac_dist.config import Request
-from gmac_dist.driver.jobs import job_for
-from gmac_dist.envs.lookup import find_task, name_of
+from gmac_dist.driver.jobs import job_for, task_for
 from gmac_dist.runs.checkpoints import read_checkpoint
 from gmac_dist.training.learner import Learner
 from gmac_dist.training.messages import Weights
@@ -29,9 +28,13 @@ namespaces = pytest.mark.skipif(
 )
 
 
+def make_task(env, **settings):
+    return task_for(Request.parse({"env": env} | settings))
+
+
 def make_job(env, **settings):
-    request = Request.parse({"env": name_of(env), "precision": "float32"} | settings)
-    return job_for(request, find_task(env), "cpu")
+    request = Request.parse({"env": env, "precision": "float32"} | settings)
+    return job_for(request, task_for(request), "cpu")
 
 
 def first_weights(job):

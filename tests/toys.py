@@ -6,7 +6,7 @@ from pathlib import Path
 
 import gymnasium
 import numpy as np
-from gymnasium.spaces import Box, Discrete
+from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete, Tuple
 
 
 class Toy(gymnasium.Env):
@@ -121,3 +121,43 @@ def make_toy():
 
 gymnasium.register("Toy-v0", Toy)
 gymnasium.register("SlowToy-v0", Toy, kwargs={"delay": 0.002})
+
+
+class Recall(gymnasium.Env):
+    """Shows a cue, then three blanks. The last action earns 1 if it repeats the cue."""
+
+    observation_space, action_space = Box(-1, 1, (2,), np.float32), Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.cue, self.t = self.np_random.integers(2), 0
+        return np.float32([2 * self.cue - 1, 0]), {}
+
+    def step(self, action):
+        self.t += 1
+        end = self.t == 4
+        return np.float32([0, self.t / 4]), float(end and action == self.cue), end, False, {}
+
+
+class Match(gymnasium.Env):
+    """One step. One part of the action must name the picture's bright half, and one the digit."""
+
+    observation_space = Dict(
+        picture=Box(0, 255, (1, 36, 40), np.uint8),
+        more=Tuple([Discrete(3, start=1), Box(0, 2000, (2,), np.float32)]),
+    )
+    action_space = MultiDiscrete([2, 3], start=[0, 1])
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.answer = self.np_random.integers([0, 1], [2, 4])
+        picture = np.zeros((1, 36, 40), np.uint8)
+        picture[:, 18 * self.answer[0] :][:, :18] = 200
+        self.seen = {"picture": picture, "more": (self.answer[1], np.float32([1000, 0.5]))}
+        return self.seen, {}
+
+    def step(self, action):
+        return self.seen, float((action == self.answer).sum()), True, False, {}
+
+
+gymnasium.register("Recall-v0", Recall)

@@ -18,6 +18,8 @@ class Samples(NamedTuple):
     log_probs: Tensor  # [N], under the weights that acted
     advantages: Tensor  # [N]
     targets: Tensor  # [N, ...], the critic's
+    memories: Tensor  # [N, 2 H], the LSTM's as the sample's rollout began
+    fresh: Tensor  # [N], whether the step is the first of its game
 
     def select(self, rows: Tensor) -> "Samples":
         return Samples(*(field.index_select(0, rows) for field in self))
@@ -28,6 +30,13 @@ def actor_critic_loss(
 ) -> tuple[Tensor, Tensor]:
     """The mean loss, and the means of `LOSS_METRICS`."""
     features = model(samples.observations)
+    if model.memory:  # The samples are then whole rollouts of some copies, in time-major order.
+        by_time = (
+            field.unflatten(0, (settings.rollout, -1))
+            for field in (features, samples.memories, samples.fresh)
+        )
+        features, memories, fresh = by_time
+        features = model.unroll(features, memories[0], fresh)[0].flatten(0, 1)
     log_probs, entropy = model.actor.assess(features, samples.actions)
     # The bound keeps exp finite for an action that the policy has since ruled in or out.
     log_ratios = (log_probs - samples.log_probs).clamp(-20, 20)

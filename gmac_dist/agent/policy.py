@@ -8,6 +8,7 @@ from torch import Tensor
 
 from gmac_dist.agent.model import ActorCritic
 from gmac_dist.config import Settings
+from gmac_dist.envs.observations import Leaf
 from gmac_dist.envs.spaces import Spaces
 from gmac_dist.errors import RefusedError
 from gmac_dist.rl.mixture import GaussianMixture
@@ -16,46 +17,87 @@ from gmac_dist.rl.mixture import GaussianMixture
 class Policy:
     """Takes observations as the environment gives them: one, or a batch along a first axis.
 
-    For Atari that is a uint8 stack of shape (4, 84, 84), oldest frame first.
+    For Atari that is a uint8 stack of shape (4, 84, 84), oldest frame first. A batch of Dict or
+    Tuple observations is a dict or tuple of batches.
+
+    `memory` matters only with an LSTM. It is what `step` last returned, or None as a game begins.
     """
 
     def __init__(self, model: ActorCritic, spaces: Spaces, settings: Settings) -> None:
         self.model, self.spaces, self.settings = model, spaces, settings
         self._generator = torch.Generator().manual_seed(settings.seed)
 
-    @torch.no_grad()
     def act(self, observation: Any, *, greedy: bool = False) -> Any:
         """A member of the action space: a sample of the policy, or its most likely action."""
-        features, single = self._features(observation)
-        noise = torch.full((len(features), self.model.actor.noise_size), 0.5)
-        if not greedy:
-            noise.uniform_(1e-7, 1 - 1e-7, generator=self._generator)
-        actions = self.spaces.decode(self.model.actor.sample(features, noise).numpy())
-        return self.spaces.each(actions)[0] if single else actions
+        if self.settings.lstm:
+            raise RefusedError(
+                "This policy has an LSTM. Use action, memory = policy.step(observation, memory), "
+                "with memory=None as each game begins."
+            )
+        return self.step(observation, greedy=greedy)[0]
 
     @torch.no_grad()
-    def value_distribution(self, observation: Any) -> GaussianMixture:
+    def step(
+        self, observation: Any, memory: Tensor | None = None, *, greedy: bool = False
+    ) -> tuple[Any, Tensor]:
+        """The action, and the memory to pass with the next observation."""
+        features, memory = self._features(observation, memory)
+        actor = self.model.actor
+        if greedy:
+            chosen = actor.most_likely(features).numpy()
+        else:
+            noise = torch.empty(*features.shape[:-1], actor.noise_size)
+            noise.uniform_(1e-7, 1 - 1e-7, generator=self._generator)
+            chosen = actor.sample(features, noise).numpy()
+        if features.ndim == 1:
+            return self.spaces.each(self.spaces.decode(chosen[None]))[0], memory
+        return self.spaces.decode(chosen), memory
+
+    @torch.no_grad()
+    def logits(self, observation: Any, memory: Tensor | None = None) -> Tensor:
+        """Of each choice, part after part. For a Box, the means and then the log deviations."""
+        return self.model.actor.logits(self._features(observation, memory)[0])
+
+    @torch.no_grad()
+    def value_distribution(self, observation: Any, memory: Tensor | None = None) -> GaussianMixture:
         """The discounted return that the critic expects, in the environment's reward units.
 
         Rewards count by their sign if the run clipped them. A scalar critic gives a point mass,
         and a quantile critic one at each of its evenly spaced quantiles.
         """
-        features, single = self._features(observation)
-        predictions = self.model.critic(features[0] if single else features, None)
-        returns = self.model.critic.distribution(predictions)
-        return returns.scaled(1 / self.model.scaling.reward_gain)
+        return self.model.forecast(self._features(observation, memory)[0])
 
-    def _features(self, observation: Any) -> tuple[Tensor, bool]:
-        given, expected = np.asarray(observation), self.spaces.observation.shape
-        single = given.shape == expected
-        if not single and (given.ndim == 0 or given.shape[1:] != expected):
-            raise RefusedError(
-                f"Expected an observation of shape {expected}, or a batch of them, "
-                f"but got shape {given.shape}."
-            )
-        if not np.isfinite(given).all():
-            raise RefusedError("The observation holds a NaN or an infinity.")
-        if self.spaces.images and not np.issubdtype(given.dtype, np.integer):
-            raise RefusedError(f"Images must be integers from 0 to 255, not {given.dtype}.")
-        rows = np.array([self.spaces.encode(row) for row in ([given] if single else given)])
-        return self.model(torch.from_numpy(rows.astype(self.spaces.input_dtype))), single
+    def _features(self, observation: Any, memory: Tensor | None) -> tuple[Tensor, Tensor]:
+        layout = self.spaces.layout
+        values = [_value_of(leaf, observation) for leaf in layout.leaves]
+        single = values[0].shape == layout.leaves[0].space.shape
+        for leaf, value in zip(layout.leaves, values, strict=True):
+            _check(leaf, value, batch=() if single else values[0].shape[:1])
+        rows = [values] if single else map(list, zip(*values, strict=True))
+        features = self.model(
+            torch.from_numpy(np.array(list(map(layout.join, rows)), layout.dtype))
+        )
+        blank = torch.zeros(len(features), self.model.memory_size)
+        features, memory = self.model.remember(
+            features, blank if memory is None else memory.view_as(blank)
+        )
+        return (features[0], memory[0]) if single else (features, memory)
+
+
+def _value_of(leaf: Leaf, observation: Any) -> np.ndarray:
+    try:
+        return np.asarray(leaf.within(observation))
+    except (KeyError, IndexError, TypeError):
+        raise RefusedError(f"The observation has no part {leaf.name}.") from None
+
+
+def _check(leaf: Leaf, value: np.ndarray, batch: tuple[int, ...]) -> None:
+    if value.shape != (*batch, *(leaf.space.shape or ())):
+        raise RefusedError(
+            f"Expected {leaf.name} of shape {leaf.space.shape}, or a batch of them, but got shape "
+            f"{value.shape}."
+        )
+    if not np.isfinite(value).all():
+        raise RefusedError("The observation holds a NaN or an infinity.")
+    if leaf.is_image and not np.issubdtype(value.dtype, np.integer):
+        raise RefusedError(f"Images must be integers from 0 to 255, not {value.dtype}.")

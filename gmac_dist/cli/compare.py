@@ -36,9 +36,10 @@ def run(
     shard: str,
     dry_run: bool,
     config: str | None,
+    trust: bool,
     **flags: Any,
 ) -> int:
-    request = Request.parse(flags | {"env": names[0]}, config)
+    request = Request.parse(flags | {"env": names[0]}, config, trust=trust)
     counts = whole_number("seeds", seeds, least=1), whole_number("episodes", episodes, least=1)
     interrupts = Interrupts()
     with interrupts.caught():

@@ -3,9 +3,21 @@
 import re
 from argparse import SUPPRESS, ArgumentParser, BooleanOptionalAction
 from collections.abc import Container
-from typing import Literal, get_args, get_origin
+from typing import Any, Literal, get_args, get_origin
 
-from gmac_dist.config.settings import SETTING_GROUPS, Resources
+from gmac_dist.config.consent import ROLES
+from gmac_dist.config.settings import CRITIC_NAMES, NETWORK_NAMES, SETTING_GROUPS, Resources
+
+_HINTS = {
+    "address": "ADDRESS",
+    "critic": "|".join(CRITIC_NAMES),
+    "env_kwargs": "KEY=VALUE,...",
+    "network": "|".join(NETWORK_NAMES),
+    "out": "DIR",
+    "stragglers": "I,J",
+    "wandb": "PROJECT",
+    "wrappers": "NAME,...",
+}
 
 
 def add_settings(parser: ArgumentParser, only: Container[str] | None = None) -> None:
@@ -19,19 +31,30 @@ def add_settings(parser: ArgumentParser, only: Container[str] | None = None) -> 
             if kind is bool:
                 group.add_argument(flag, action=BooleanOptionalAction, default=SUPPRESS, help=text)
             else:
-                shown = "|".join(get_args(kind)) if get_origin(kind) is Literal else _metavar(name)
-                group.add_argument(flag, metavar=shown, default=SUPPRESS, help=text)
+                action = "append" if name == "wrappers" else "store"
+                hint = value_hint(name, kind)
+                group.add_argument(flag, action=action, metavar=hint, default=SUPPRESS, help=text)
 
 
 def add_run_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("path", metavar="DIR", help="The run folder.")
-    parser.add_argument(
-        "--env", help="The run's environment, if it is stored as code. Naming it lets it run."
+    group = parser.add_argument_group(
+        "your own code", "Stored code runs only if you name it again, or pass --trust."
     )
+    for role in ROLES:
+        action = "append" if role == "wrappers" else "store"
+        group.add_argument(f"--{role}", action=action, metavar="NAME", help=f"The run's {role}.")
+    group.add_argument("--trust", action="store_true", help="Run all the code that it names.")
+
+
+def add_checkpoint(parser: ArgumentParser) -> None:
+    text = "The newest weights (the default), or those of the best training score."
+    parser.add_argument("--checkpoint", default="latest", metavar="latest|best", help=text)
 
 
 def add_config(parser: ArgumentParser) -> None:
     parser.add_argument("--config", metavar="FILE", help="YAML settings. Flags win over them.")
+    parser.add_argument("--trust", action="store_true", help="Run the code that this file names.")
 
 
 def add_vary(parser: ArgumentParser) -> None:
@@ -46,5 +69,5 @@ def add_report_arguments(parser: ArgumentParser) -> None:
     )
 
 
-def _metavar(name: str) -> str:
-    return {"out": "DIR", "address": "ADDRESS", "stragglers": "I,J"}.get(name, "N")
+def value_hint(name: str, kind: Any) -> str:
+    return "|".join(get_args(kind)) if get_origin(kind) is Literal else _HINTS.get(name, "N")

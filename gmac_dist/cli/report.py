@@ -18,9 +18,14 @@ def add_arguments(parser: ArgumentParser) -> None:
         help="A lone study's own folder, or a new one under runs/.",
     )
     add_report_arguments(parser)
+    parser.add_argument(
+        "--trust", action="store_true", help="Run the code that the runs name, to evaluate them."
+    )
 
 
-def run(paths: list[Path], out: Path | None, episodes: str, reach: float | None) -> None:
+def run(
+    paths: list[Path], out: Path | None, episodes: str, reach: float | None, trust: bool
+) -> None:
     from gmac_dist.experiments.comparison_report import report_on
 
-    print(report_on(paths, out, whole_number("episodes", episodes, least=1), reach))
+    print(report_on(paths, out, whole_number("episodes", episodes, least=1), reach, trust))

@@ -16,8 +16,8 @@ def add_arguments(parser: ArgumentParser) -> None:
     add_settings(parser, only=RESUMABLE)
 
 
-def run(path: str, env: str | None, **changes: Any) -> None:
+def run(path: str, **options: Any) -> None:
     with Command(process_began()).running() as command:
         from gmac_dist.driver.resume import resume_run
 
-        resume_run(Path(path), env, changes, command)
+        resume_run(Path(path), options, command)

@@ -17,8 +17,10 @@ def add_arguments(parser: ArgumentParser) -> None:
     add_settings(parser)
 
 
-def run(vary: list[str], config: str | None, workers: str = "1,2,4", **flags: Any) -> int:
-    request, interrupts = Request.parse(flags, config), Interrupts()
+def run(
+    vary: list[str], config: str | None, trust: bool, workers: str = "1,2,4", **flags: Any
+) -> int:
+    request, interrupts = Request.parse(flags, config, trust=trust), Interrupts()
     with interrupts.caught():
         from gmac_dist.experiments.scale import Scale
 

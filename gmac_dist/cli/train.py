@@ -26,9 +26,9 @@ def add_arguments(parser: ArgumentParser) -> None:
     add_settings(parser)
 
 
-def run(env: str | None, config: str | None, resume: bool, **flags: Any) -> None:
-    request = Request.parse(flags | ({} if env is None else {"env": env}), config)
+def run(env: str | None, config: str | None, trust: bool, resume: bool, **flags: Any) -> None:
+    request = Request.parse(flags | {"env": env}, config, trust=trust)
     with Command(process_began()).running() as command:
         from gmac_dist.driver.train import start_run
 
-        start_run(request, env, command, resume=resume)
+        start_run(request, command, resume=resume)

@@ -3,13 +3,14 @@
 import logging
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any, Self, TypeVar, get_args
 
 from pydantic import BaseModel, ValidationError
 
+from gmac_dist.config.consent import ROLES, Consent
 from gmac_dist.config.file import read_settings
 from gmac_dist.config.presets import Values, preset_values
 from gmac_dist.config.settings import ADDED_LATER, Resources, Settings
@@ -27,10 +28,15 @@ class Request:
 
     given: Values
     resources: Resources
+    consent: Consent
 
     @classmethod
-    def parse(cls, values: Values, file: str | PathLike[str] | None = None) -> Self:
-        """`values` win over those in the settings `file`."""
+    def parse(
+        cls, values: Values, file: str | PathLike[str] | None = None, *, trust: bool = False
+    ) -> Self:
+        """`values` win over those in the settings `file`, whose code runs only on `trust`."""
+        consent = Consent.of(values, trust)
+        values = {name: v for name, v in values.items() if name not in ROLES} | consent.names()
         if file is not None:
             in_file = read_settings(Path(file).expanduser())
             # A run's own config.yaml must repeat that run, whatever the presets have become.
@@ -42,7 +48,12 @@ class Request:
         if not values.get("env"):
             raise RefusedError("Name an environment, such as Pong or CartPole-v1.")
         given = _validate(Settings, values).model_dump(exclude_unset=True)
-        return cls(given, _validate(Resources, values))
+        return cls(given, _validate(Resources, values), consent)
+
+    def but(self, **values: Any) -> Self:
+        """With more that the caller has passed, and that is already checked."""
+        consent = Consent.of({**self.consent.given, **values}, self.consent.trust)
+        return replace(self, given=self.given | values | consent.names(), consent=consent)
 
     def as_values(self) -> Values:
         """What was asked for, as `parse` takes it and as JSON can hold it."""
@@ -98,10 +109,15 @@ def _check_combination(settings: Settings, resources: Resources, images: bool) -
         )
     if settings.schedule == "pipelined" and settings.max_staleness == 0:
         raise RefusedError("pipelined data is always one update old, so max_staleness cannot be 0.")
-    if settings.network == "nature" and not images:
+    if settings.network in ("nature", "impala") and not images:
         raise RefusedError(
-            f"The nature network needs uint8 images of at least 36 x 36, which {settings.env} "
-            "does not give. Use --network mlp or gmac."
+            f"The {settings.network} network needs uint8 images of at least 36 x 36, which "
+            f"{settings.env} does not give. Use --network mlp or gmac."
+        )
+    if settings.lstm and settings.minibatch and settings.minibatch < settings.rollout:
+        raise RefusedError(
+            f"An LSTM trains on whole rollouts of a copy, so a minibatch of {settings.minibatch} "
+            f"cannot hold one of {settings.rollout} steps. Raise --minibatch or lower --rollout."
         )
     if resources.workers and resources.workers > settings.envs:
         raise RefusedError(
@@ -134,7 +150,7 @@ def _validate(model: type[_Model], values: Mapping[str, Any]) -> _Model:
 def _blank_to_none(name: str, value: Any) -> Any:
     if not isinstance(value, str) or type(None) not in get_args(_FIELDS[name].annotation):
         return value
-    words = _NOTHING - {"auto"} if name in ("address", "out") else _NOTHING
+    words = _NOTHING - {"auto"} if name in ("address", "out", "wandb") else _NOTHING
     return None if value.strip().lower() in words else value
 
 
@@ -142,4 +158,5 @@ def _explain(problem: Mapping[str, Any]) -> str:
     name, value = problem["loc"][0], problem["input"]
     reason = problem["msg"].removeprefix("Value error, ").removeprefix("Input ")
     choices = get_args(_FIELDS[name].annotation) if problem["type"] == "literal_error" else ()
-    return f"{name} is {value!r:.60}, but {reason}.{suggestion(str(value), choices)}"
+    ending = "" if reason.endswith((".", "?")) else f".{suggestion(str(value), choices)}"
+    return f"{name} is {value!r:.60}, but {reason}{ending}"

@@ -5,8 +5,18 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from gmac_dist.config.values import AnyCase, Count, Numbers, Real
+from gmac_dist.config.values import (
+    AnyCase,
+    CodeNames,
+    Count,
+    Keywords,
+    Numbers,
+    Real,
+    built_in_or_code,
+)
 
+CRITIC_NAMES = ("gmac", "scalar", "iqac", "iqac-e")
+NETWORK_NAMES = ("nature", "gmac", "impala", "mlp")
 Device = Annotated[Literal["auto", "cpu", "cuda"], AnyCase]
 
 
@@ -23,16 +33,27 @@ class Method(_Group):
     """Defaults for everything else. Follows the learner's device unless given."""
     algo: Annotated[Literal["ppo", "a2c", "a3c", "impala"], AnyCase] = "ppo"
     """The policy objective. a3c is a2c with async gradients, and impala adds V-trace to it."""
-    critic: Annotated[Literal["gmac", "scalar", "iqac", "iqac-e"], AnyCase] = "gmac"
-    """A Gaussian mixture over the return, its mean alone, or its implicit quantiles."""
+    critic: Annotated[str, built_in_or_code(CRITIC_NAMES)] = "gmac"
+    """A Gaussian mixture over the return, its mean alone, its quantiles, or your module:name."""
     schedule: Annotated[Literal["sync", "pipelined", "async"], AnyCase] = "sync"
     """Who waits for whom."""
     send: Annotated[Literal["rollouts", "gradients"], AnyCase] = "rollouts"
     """What workers send, and so where the backward pass runs."""
-    network: Annotated[Literal["nature", "gmac", "mlp"], AnyCase] = "mlp"
-    """The torso that actor and critic share."""
+    network: Annotated[str, built_in_or_code(NETWORK_NAMES)] = "mlp"
+    """The torso that actor and critic share, or your module:name."""
+    lstm: Count = Field(0, ge=0, le=8192)
+    """Units of an LSTM after the torso, which remembers within an episode. 0 means none."""
     seed: Count = Field(0, ge=0, lt=2**63)
     """Seeds the weights, the environments and all sampling."""
+
+
+class Environment(_Group):
+    """environment"""
+
+    env_kwargs: Keywords = {}
+    """Plain arguments for the environment, such as "size=8, mode='hard'"."""
+    wrappers: CodeNames = []
+    """Gymnasium wrappers, innermost first, each as module:name or module:name(arguments)."""
 
 
 class Limits(_Group):
@@ -122,10 +143,18 @@ class Preprocessing(_Group):
     """Atari: a lost life ends the return, though not the game or its score."""
 
 
-SETTING_GROUPS = (Method, Limits, Batching, Optimisation, CriticSettings, Preprocessing)
+SETTING_GROUPS = (
+    Method,
+    Environment,
+    Limits,
+    Batching,
+    Optimisation,
+    CriticSettings,
+    Preprocessing,
+)
 
 
-class Settings(Preprocessing, CriticSettings, Optimisation, Batching, Limits, Method):
+class Settings(Preprocessing, CriticSettings, Optimisation, Batching, Limits, Environment, Method):
     """The experiment: everything that `config.yaml` holds."""
 
     env: str = Field(min_length=1)
@@ -168,6 +197,8 @@ class Resources(_Group):
     """The workers, counted from 0, that take the delay: 0, or 0,3."""
     checkpoint_seconds: Real = Field(60, gt=0)
     """Seconds between checkpoints."""
+    wandb: str | None = Field(None, min_length=1)
+    """A Weights & Biases project, or entity/project, to send the metrics to."""
     out: Path | None = None
     """The run folder. A new one under runs/ unless given."""
 
@@ -175,5 +206,11 @@ class Resources(_Group):
 RESUMABLE = (Limits.model_fields | Resources.model_fields).keys() - {"out"}
 """The settings that may change when a run is resumed."""
 
-ADDED_LATER = {"critic_gain": 1.0, "quantiles": 64}
+ADDED_LATER: dict[str, object] = {
+    "critic_gain": 1.0,
+    "quantiles": 64,
+    "lstm": 0,
+    "env_kwargs": {},
+    "wrappers": [],
+}
 """Settings that a stored run may lack, with the values that give what it did without them."""

@@ -2,12 +2,17 @@
 
 import math
 import re
+from collections.abc import Sequence
 from decimal import Decimal
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, Field
+import yaml
+from pydantic import BeforeValidator, Field, JsonValue
 
-from gmac_dist.errors import RefusedError
+from gmac_dist.config.consent import listed_wrappers
+from gmac_dist.config.names import is_code, parse_arguments
+from gmac_dist.config.plain import DEEPEST, PlainLoader, require_shallow
+from gmac_dist.errors import RefusedError, suggestion
 
 _COUNT = re.compile(r"([-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d{1,2})?) ?([kmb]?)", re.IGNORECASE)
 _THOUSANDS = re.compile(r"[1-9]\d{0,2}(,\d{3})+")
@@ -52,6 +57,53 @@ def _lower_case(value: Any) -> Any:
     return value.strip().lower() if isinstance(value, str) else value
 
 
+def _keywords(value: Any) -> Any:
+    """From a mapping, from `size=8, mode='hard'`, or from `{size: 8, mode: hard}`."""
+    if isinstance(value, str):
+        if not value.lstrip().startswith("{"):
+            return (
+                {}
+                if value.strip().lower() in ("none", "null", "~")
+                else _as_json(parse_arguments(value))
+            )
+        try:
+            require_shallow(value)
+            value = yaml.load(value, PlainLoader)
+        except yaml.YAMLError:
+            raise ValueError("should be a mapping, such as {size: 8, mode: hard}") from None
+    return _as_json({} if value is None else value)
+
+
+def _as_json(value: Any, depth: int = 2) -> Any:
+    """As it will be after a resume, so that the first sitting and the later ones are alike."""
+    if isinstance(value, dict | list | tuple) and depth > DEEPEST:
+        raise ValueError("is nested too deeply")
+    if isinstance(value, dict) and all(isinstance(key, str) for key in value):
+        return {key: _as_json(item, depth + 1) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_as_json(item, depth + 1) for item in value]
+    if value is None or type(value) in (bool, int, float, str):
+        return value
+    raise ValueError(
+        "should hold only numbers, text, lists and mappings. Pass anything else to the "
+        "environment in a function that builds it"
+    )
+
+
+def built_in_or_code(names: Sequence[str]) -> BeforeValidator:
+    def check(value: Any) -> str:
+        if is_code(text := str(value).strip()):
+            return text
+        if text.lower() in names:
+            return text.lower()
+        hint = suggestion(text, names) or " Name your own as module:name."
+        raise ValueError(f"should be one of {', '.join(names)}.{hint}")
+
+    return BeforeValidator(check)
+
+
+Keywords = Annotated[dict[str, JsonValue], BeforeValidator(_keywords)]
+CodeNames = Annotated[list[str], BeforeValidator(listed_wrappers)]
 Count = Annotated[int, BeforeValidator(_count)]
 Real = Annotated[float, BeforeValidator(_not_a_flag)]
 Numbers = Annotated[tuple[Annotated[Count, Field(ge=0)], ...], BeforeValidator(_listed)]

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from gmac_dist.config import Request
-from gmac_dist.driver.jobs import job_for
-from gmac_dist.envs.lookup import find_task
+from gmac_dist.driver.jobs import job_for, task_for
 from gmac_dist.errors import RefusedError
 from gmac_dist.runtime import probe
 from gmac_dist.runtime.backends import open_backend
@@ -31,7 +30,7 @@ class Diagnosis:
 
 
 def diagnose(request: Request) -> Diagnosis:
-    task, versions, placement = find_task(request.given["env"]), probe.versions(), None
+    task, versions, placement = task_for(request), probe.versions(), None
     with open_backend(request.resources, check=lambda: None, patient=False) as backend:
         nodes, job = backend.report(), job_for(request, task, backend.device)
         problems = [problem for node in nodes for problem in node_problems(node, versions)]

@@ -1,12 +1,25 @@
-"""From a request and its environment to a job."""
+"""From a request to its environment, its settings and its job."""
 
-from gmac_dist.config import Request
-from gmac_dist.envs.atari import AtariTask
+from gmac_dist.agent.own import OwnParts
+from gmac_dist.config import Request, Settings
+from gmac_dist.envs.lookup import find_task
 from gmac_dist.envs.task import Task
 from gmac_dist.training.messages import Job
 
 
-def job_for(request: Request, task: Task, device: str) -> Job:
+def task_for(request: Request) -> Task:
+    given = request.given
+    return find_task(
+        given["env"], request.consent, given.get("env_kwargs", {}), given.get("wrappers", ())
+    )
+
+
+def settings_for(request: Request, task: Task, device: str) -> Settings:
     """`device` is the learner's, which picks the preset unless the request names one."""
-    settings = request.resolve(device, images=task.spaces.images, atari=isinstance(task, AtariTask))
-    return Job(settings, task, request.resources.precision)
+    return request.resolve(device, images=task.spaces.images, atari=task.atari)
+
+
+def job_for(request: Request, task: Task, device: str) -> Job:
+    settings = settings_for(request, task, device)
+    own = OwnParts.load(settings, request.consent)
+    return Job(settings, task, request.resources.precision, own)

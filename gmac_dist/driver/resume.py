@@ -3,20 +3,22 @@
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 from gmac_dist.config import Request, Resources, Settings
+from gmac_dist.config.consent import Consent, OwnCode
 from gmac_dist.config.settings import RESUMABLE
-from gmac_dist.driver.command import Command
+from gmac_dist.driver.command import Callback, Command
 from gmac_dist.driver.jobs import job_for
 from gmac_dist.driver.saved import StoredRun
-from gmac_dist.driver.session import Run, Session
+from gmac_dist.driver.session import Session
 from gmac_dist.driver.summary import History
-from gmac_dist.envs.gym import Factory
 from gmac_dist.errors import RefusedError, suggestion
 from gmac_dist.runs.folder import RunFolder
+from gmac_dist.runs.run import Run
 from gmac_dist.runtime.backends import open_backend
 from gmac_dist.training.messages import Job
 from gmac_dist.training.tally import Tally
@@ -27,28 +29,28 @@ log = logging.getLogger(__name__)
 def resume(
     path: str | PathLike[str],
     *,
-    env: str | Factory | None = None,
+    callback: Callback | None = None,
     quiet: bool = False,
     **changes: Any,
 ) -> Run:
     """Carry on a run. `changes` are new limits, counted over the whole run, or machine settings.
 
-    An environment that is stored as code must be given again as `env`.
+    Code of your own must be passed again, as `env`, `wrappers`, `network` and `critic`, or be let
+    run with `trust=True`.
     """
-    with Command(quiet=quiet).running() as command:
-        return resume_run(Path(path), env, changes, command)
+    with Command(quiet=quiet, callback=callback).running() as command:
+        return resume_run(Path(path), changes, command)
 
 
-def resume_run(
-    path: Path, env: str | Factory | None, changes: dict[str, Any], command: Command
-) -> Run:
+def resume_run(path: Path, options: dict[str, Any], command: Command) -> Run:
+    changes = {name: v for name, v in options.items() if name not in OwnCode.__annotations__}
     for name in changes.keys() - RESUMABLE:
         raise RefusedError(f"A resumed run cannot take {name}.{suggestion(name, RESUMABLE)}")
-    with _opened(path) as run:
+    with _opened(path, Consent.of(options, options.get("trust", False))) as run:
         # To resume a run that stopped at its time or its score is to want it to go past them.
         lifted = dict.fromkeys(_reached(run, run.settings).keys() - {"steps"} - changes.keys())
         request = Request.parse(run.settings.model_dump() | lifted | changes)
-        job = job_for(request, run.task(env), "cpu")
+        job = job_for(replace(request, consent=run.consent), run.task(), "cpu")
         for name, message in _reached(run, job.settings).items():
             if name in changes:
                 raise RefusedError(message)
@@ -57,11 +59,11 @@ def resume_run(
         return _carry_on(run, job, request.resources, command)
 
 
-def repeat_run(path: Path, request: Request, env: str | Factory | None, command: Command) -> Run:
+def repeat_run(path: Path, request: Request, command: Command) -> Run:
     """For a job that is restarted with the command that began it."""
-    with _opened(path) as run:
+    with _opened(path, request.consent) as run:
         stored = run.settings.model_dump()
-        job = job_for(Request(stored | request.given, request.resources), run.task(env), "cpu")
+        job = job_for(replace(request, given=stored | request.given), run.task(), "cpu")
         for name, value in job.settings.model_dump().items():
             if value != stored[name] and name not in RESUMABLE:
                 raise RefusedError(
@@ -71,11 +73,13 @@ def repeat_run(path: Path, request: Request, env: str | Factory | None, command:
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[StoredRun]:
+def _opened(path: Path, consent: Consent) -> Iterator[StoredRun]:
     folder = RunFolder(path)
     folder.require_run()
     with folder.locked():
-        run = StoredRun.open(path)
+        run = StoredRun.open(path, consent)
+        if len(consent.given.get("wrappers", wrappers := run.settings.wrappers)) != len(wrappers):
+            raise RefusedError(f"The run's wrappers cannot change from {wrappers}.")
         folder.logs.verify(run.checkpoint.log_lengths)
         yield run
 
@@ -83,7 +87,7 @@ def _opened(path: Path) -> Iterator[StoredRun]:
 def _carry_on(run: StoredRun, job: Job, resources: Resources, command: Command) -> Run:
     old, new, summary = run.settings, job.settings, run.folder.read_summary()
     # A run that was killed after its last checkpoint has yet to write its summary.
-    summarised = summary.get("steps") == run.checkpoint.snapshot.state["steps"]
+    summarised = summary.get("steps") == run.steps
     if summarised and (reached := _reached(run, new)):
         log.warning(" ".join(reached.values()))
         return Run(run.folder.path, summary)

@@ -4,11 +4,12 @@ import errno
 import logging
 import shlex
 import signal
-from dataclasses import asdict, dataclass
-from pathlib import Path
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import asdict
 from time import monotonic
 from typing import Any
 
+from gmac_dist.driver.best import BestSoFar
 from gmac_dist.driver.command import Command
 from gmac_dist.driver.signals import AbandonedError
 from gmac_dist.driver.summary import History, metrics_row, summarize
@@ -16,6 +17,9 @@ from gmac_dist.errors import RefusedError, TrainingError
 from gmac_dist.runs.checkpoints import Checkpoint
 from gmac_dist.runs.display import Display
 from gmac_dist.runs.folder import RunFolder
+from gmac_dist.runs.logs import COLUMNS, Row
+from gmac_dist.runs.run import Run
+from gmac_dist.runs.wandb_log import wandb_run
 from gmac_dist.runtime.backends import AnyLearner, Backend
 from gmac_dist.runtime.learner_actor import LearnerLostError
 from gmac_dist.runtime.placement import describe
@@ -28,14 +32,6 @@ _STOP_GRACE = 20.0  # Seconds for the update in hand to finish after a signal.
 _MOST_LEARNER_LOSSES = 5  # Without a new checkpoint in between.
 _CANNOT_WRITE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EIO)
 log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class Run:
-    """A run that has stopped. `summary` holds what `summary.json` does."""
-
-    path: Path
-    summary: dict[str, Any]
 
 
 class Session:
@@ -54,7 +50,9 @@ class Session:
         self._history = History(**checkpoint.history)
         self._origin = command.began - self._history.seconds
         self._history.resumes += checkpoint.snapshot.state["steps"] > 0
-        self._steady_seconds = command.steady_seconds
+        self._steady_seconds, self._callback = command.steady_seconds, command.callback
+        self._callback_error: Exception | None = None
+        self._best = BestSoFar(folder, job.task.spaces, self._history)
         self._losses = 0
         self._progress = Progress()
 
@@ -67,9 +65,9 @@ class Session:
             + (f", from step {steps:,}" if steps else "")
         )
         try:
-            with self._display:
+            with self._open_wandb() as self._wandb, self._display:
                 stopped_by = self._train_through_faults()
-            return self._finish(stopped_by)
+            run = self._finish(stopped_by)
         except OSError as error:
             if error.errno not in _CANNOT_WRITE:
                 raise
@@ -77,6 +75,14 @@ class Session:
                 f"Cannot write in {self._folder.path}: {error.strerror}. The checkpoint at step "
                 f"{self._checkpoint.snapshot.state['steps']:,} is intact."
             ) from None
+        if self._callback_error:
+            raise self._callback_error
+        return run
+
+    def _open_wandb(self) -> AbstractContextManager[Any]:
+        if not (where := self._backend.resources.wandb):
+            return nullcontext()
+        return wandb_run(where, self._history.run_id, str(self._folder.path), self._job.settings)
 
     @property
     def _now(self) -> float:
@@ -117,18 +123,35 @@ class Session:
         for notice in progress.notices:
             log.warning(notice)
         self._history.startup_seconds = self._history.startup_seconds or progress.first_step_at
+        if progress.episodes:
+            self._best.consider(progress.tally, learner)
         if progress.tally.steps > before.steps:
-            self._folder.logs.add_episodes(progress.episodes)
-            self._folder.logs.add_staleness(progress.staleness)
-            self._folder.logs.add_metrics(metrics_row(progress, before, self._now))
-            self._display.show(progress.tally, self._now)
+            self._log(progress, row := metrics_row(progress, before, self._now))
+            if self._callback_stops(row):
+                return "callback"
         if self._interrupts.received:
             return self._signal_name()
         out_of_time = self._now >= limit or progress.tally.timed_seconds >= self._steady_seconds
         return progress.stopped_by or ("seconds" if out_of_time else None)
 
+    def _log(self, progress: Progress, row: Row) -> None:
+        self._folder.logs.add_episodes(progress.episodes)
+        self._folder.logs.add_staleness(progress.staleness)
+        self._folder.logs.add_metrics(row)
+        self._display.show(progress.tally, self._now)
+        if self._wandb:
+            self._wandb.log({name: value for name, value in row.items() if value is not None})
+
+    def _callback_stops(self, row: Row) -> bool:
+        try:
+            return bool(self._callback and self._callback(dict.fromkeys(COLUMNS) | dict(row)))
+        except Exception as error:
+            self._callback_error = error  # Raised once the run is saved.
+            return True
+
     def _save(self, learner: AnyLearner) -> None:
         snapshot = learner.snapshot()
+        self._best.save()
         self._history.seconds = self._now
         lengths, history = self._folder.logs.commit(), asdict(self._history)
         checkpoint = Checkpoint(snapshot, self._job.task.spaces, lengths, history)

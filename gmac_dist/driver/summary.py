@@ -1,7 +1,8 @@
 """The contents of `summary.json`, and of each row of `metrics.csv`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
+from uuid import uuid4
 
 import numpy as np
 
@@ -21,6 +22,8 @@ class History:
     startup_seconds: float | None = None
     learner_restarts: int = 0
     resumes: int = 0
+    best_score: float | None = None
+    run_id: str = field(default_factory=lambda: uuid4().hex)
 
 
 def metrics_row(progress: Progress, before: Tally, seconds: float) -> Row:
@@ -56,6 +59,7 @@ def summarize(
         "updates": tally.updates,
         "episodes": tally.episodes,
         "score": tally.score(),
+        "best_score": history.best_score,
         "seconds": history.seconds,
         "startup_seconds": history.startup_seconds,
         "steps_per_second": tally.steps_per_second or overall,

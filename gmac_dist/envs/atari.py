@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from typing import ClassVar, Self
 
-import ale_py
 import numpy as np
 from ale_py.vector_env import AtariVectorEnv
 from gymnasium.spaces import Box, Discrete
@@ -27,6 +26,7 @@ class AtariTask:
     game: str
     sticky_actions: float
     spaces: Spaces
+    atari: ClassVar[bool] = True
     stack: ClassVar[int] = 4
     threaded: ClassVar[bool] = True
 
@@ -80,7 +80,6 @@ class AtariEnvs:
 
 
 def _emulators(game: str, sticky_actions: float, copies: int, threads: int) -> AtariVectorEnv:
-    ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
     return AtariVectorEnv(
         game,
         copies,

@@ -7,7 +7,7 @@ from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
-from ale_py import Action, ALEInterface, ALEState, roms
+from ale_py import Action, ALEInterface, ALEState, LoggerMode, roms
 
 from gmac_dist.envs.stage import Beat
 
@@ -23,14 +23,28 @@ class _Mark(NamedTuple):
 
 
 class AtariStage:
-    def __init__(self, game: str, sticky_actions: float, terminal_on_life_loss: bool) -> None:
+    def __init__(
+        self,
+        game: str,
+        sticky_actions: float,
+        terminal_on_life_loss: bool,
+        *,
+        full_action_space: bool = False,
+        mode: int | None = None,
+        difficulty: int | None = None,
+    ) -> None:
+        ALEInterface.setLoggerMode(LoggerMode.Error)
+        self._mode, self._difficulty = mode, difficulty
         self._rom, self._sticky_actions = roms.get_rom_path(game), sticky_actions
         self._terminal_on_life_loss = terminal_on_life_loss
         self._emulator = ALEInterface()
         self._emulator.setFloat("repeat_action_probability", sticky_actions)
         self._emulator.setInt("max_num_frames_per_episode", FRAMES_PER_GAME)
         self._load(seed=0)
-        self._actions = self._emulator.getMinimalActionSet()
+        emulator = self._emulator
+        self.actions = (
+            emulator.getLegalActionSet() if full_action_space else emulator.getMinimalActionSet()
+        )
         self._stack = np.zeros(STACK_SHAPE, np.uint8)
 
     def reset(self, seed: int) -> np.ndarray:
@@ -39,7 +53,7 @@ class AtariStage:
 
     def start_after(self, idle_frames: int) -> np.ndarray:
         self._emulator.reset_game()
-        if Action.FIRE in self._actions:
+        if Action.FIRE in self.actions:
             self._emulator.act(Action.FIRE)
             idle_frames -= 1
         for _ in range(idle_frames):
@@ -51,7 +65,7 @@ class AtariStage:
         emulator, reward, screens = self._emulator, 0, []
         lives = emulator.lives()
         for frame in range(FRAMES_PER_STEP):
-            reward += emulator.act(self._actions[action])
+            reward += emulator.act(self.actions[action])
             if frame >= FRAMES_PER_STEP - 2:
                 screens.append(emulator.getScreenGrayscale())
         lost_life = self._terminal_on_life_loss and emulator.lives() < lives
@@ -77,6 +91,10 @@ class AtariStage:
     def _load(self, seed: int) -> None:
         self._emulator.setInt("random_seed", seed)
         self._emulator.loadROM(str(self._rom))
+        if self._mode is not None:
+            self._emulator.setMode(self._mode)
+        if self._difficulty is not None:
+            self._emulator.setDifficulty(self._difficulty)
 
     def _push(self, screen: np.ndarray) -> np.ndarray:
         rows, columns = map(_area_weights, screen.shape, STACK_SHAPE[1:])

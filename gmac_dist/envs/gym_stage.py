@@ -5,7 +5,9 @@ from typing import Any, NamedTuple
 
 import gymnasium
 import numpy as np
+from gymnasium.utils.env_checker import data_equivalence
 
+from gmac_dist.envs.atari_game import LOST_LIFE
 from gmac_dist.envs.stage import Beat
 from gmac_dist.errors import RefusedError
 
@@ -17,8 +19,8 @@ class _Mark(NamedTuple):
 
 
 class GymStage:
-    def __init__(self, name: str, env: gymnasium.Env) -> None:
-        self._name, self._env = name, env
+    def __init__(self, name: str, env: gymnasium.Env, terminal_on_life_loss: bool) -> None:
+        self._name, self._env, self._terminal_on_life_loss = name, env, terminal_on_life_loss
         self._seed = 0
         self._actions: list[Any] = []
         self._observation: Any = None
@@ -30,9 +32,10 @@ class GymStage:
 
     def step(self, action: Any) -> Beat:
         self._actions.append(deepcopy(action))
-        observation, reward, terminated, truncated, _ = self._env.step(action)
+        observation, reward, terminated, truncated, info = self._env.step(action)
         self._observation = deepcopy(observation)  # An environment may reuse its array.
         game_over = bool(terminated or truncated)
+        terminated = terminated or (self._terminal_on_life_loss and info.get(LOST_LIFE, False))
         return Beat(self._observation, np.asarray(reward).item(), bool(terminated), game_over)
 
     def picture(self) -> np.ndarray | None:
@@ -46,7 +49,7 @@ class GymStage:
         self.reset(mark.seed)
         for action in mark.actions:
             self.step(deepcopy(action))
-        if not np.allclose(self._observation, mark.observation):
+        if not data_equivalence(self._observation, mark.observation):
             raise RefusedError(
                 f"{self._name} does not repeat itself from the same seed and actions, so it cannot "
                 "be put back to a state. Draw its chances from self.np_random, or pass --states 0."

@@ -1,15 +1,18 @@
 """Translation between an environment's spaces and the network's inputs and outputs."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
-from gymnasium.spaces import Box, Discrete, MultiBinary, MultiDiscrete, Space, flatdim, flatten
+from gymnasium.spaces import Box, Discrete, MultiBinary, MultiDiscrete, Space, flatdim
+from gymnasium.vector.utils import concatenate, create_empty_array
 
+from gmac_dist.envs.observations import Layout
+from gmac_dist.envs.space_json import describe, rebuild
 from gmac_dist.errors import RefusedError
 
-_SMALLEST_IMAGE = 36  # What the three convolutions need.
 _UNBOUNDED = 1e18  # Many environments write the dtype's maximum for "no bound".
 
 
@@ -17,52 +20,37 @@ _UNBOUNDED = 1e18  # Many environments write the dtype's maximum for "no bound".
 class Spaces:
     observation: Space
     action: Space
+    layout: Layout = field(init=False, compare=False, repr=False)
 
     def __post_init__(self) -> None:
-        if not isinstance(self.observation, Box | Discrete | MultiBinary | MultiDiscrete):
+        object.__setattr__(self, "layout", Layout(self.observation))
+        if not isinstance(self.action, Box | Discrete | MultiBinary | MultiDiscrete):
             raise RefusedError(
-                f"Observations must be arrays or discrete, not {self.observation}. "
-                "Gymnasium's FlattenObservation wrapper makes an array of them."
+                f"Actions must be Discrete, MultiDiscrete, MultiBinary or Box, not {self.action}."
             )
-        if not isinstance(self.action, Box | Discrete):
-            raise RefusedError(f"Actions must be Discrete or Box, not {self.action}.")
-
-    @cached_property
-    def images(self) -> bool:
-        space = self.observation
-        if not isinstance(space, Box) or space.dtype != np.uint8 or len(space.shape) not in (2, 3):
-            return False
-        return min(_channels_last(space.low).shape[:2]) >= _SMALLEST_IMAGE
-
-    @cached_property
-    def input_shape(self) -> tuple[int, ...]:
-        """Height, width and channels of a uint8 image, or the length of a float32 vector."""
-        if self.images:
-            return _channels_last(np.empty(self.observation.shape or ())).shape
-        return (flatdim(self.observation),)
 
     @property
-    def input_dtype(self) -> np.dtype:
-        return np.dtype(np.uint8 if self.images else np.float32)
+    def images(self) -> bool:
+        return bool(self.layout.images)
 
-    def encode(self, observation: Any) -> np.ndarray:
-        """One observation as the network's input, up to its dtype."""
-        if self.images:
-            return _channels_last(np.asarray(observation))
-        if isinstance(self.observation, Box):
-            return np.ravel(observation)
-        # One-hot encoding would wrap a value below the range round to the top.
-        if not self.observation.contains(np.asarray(observation, self.observation.dtype)):
-            raise ValueError(f"The observation {observation} is outside {self.observation}.")
-        return np.asarray(flatten(self.observation, observation))
+    @cached_property
+    def choices(self) -> np.ndarray | None:
+        """How many values each discrete part of an action has. None for a Box."""
+        if isinstance(self.action, Discrete):
+            return np.array(self.action.n)
+        if isinstance(self.action, MultiBinary):
+            return np.full(flatdim(self.action), 2)
+        return self.action.nvec.ravel() if isinstance(self.action, MultiDiscrete) else None
 
     def decode(self, actions: np.ndarray) -> np.ndarray:  # [B, ...]
         """The policy's samples as members of the action space."""
         space = self.action
         if isinstance(space, Discrete):
             return actions + space.start
-        assert isinstance(space, Box)
-        centre, radius = self._action_frame
+        if not isinstance(space, Box):
+            first = space.start if isinstance(space, MultiDiscrete) else 0
+            return (actions.reshape(-1, *space.shape or ()) + first).astype(space.dtype)
+        centre, radius = self.action_frame
         placed = centre + radius * actions.reshape(-1, *space.shape)
         if not np.issubdtype(space.low.dtype, np.floating):
             placed = np.rint(placed)
@@ -74,8 +62,13 @@ class Spaces:
             return actions.tolist()
         return [np.asarray(row) for row in actions]
 
+    def stack(self, observations: Sequence[Any]) -> Any:
+        """A batch, as Gymnasium's vector environments give it."""
+        empty = create_empty_array(self.observation, len(observations))
+        return concatenate(self.observation, observations, empty)
+
     @cached_property
-    def _action_frame(self) -> tuple[np.ndarray, np.ndarray]:
+    def action_frame(self) -> tuple[np.ndarray, np.ndarray]:
         """Where a policy output of 0 lands, and how far one unit moves it, per dimension."""
         assert isinstance(self.action, Box)
         low, high = np.clip([self.action.low, self.action.high], -np.inf, np.inf, dtype=np.float64)
@@ -86,43 +79,8 @@ class Spaces:
         return (high + low) / 2, (high - low) / 2
 
     def to_json(self) -> dict[str, Any]:
-        return {"observation": _describe(self.observation), "action": _describe(self.action)}
+        return {"observation": describe(self.observation), "action": describe(self.action)}
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
-        return cls(_rebuild(stored["observation"]), _rebuild(stored["action"]))
-
-
-def _channels_last(image: np.ndarray) -> np.ndarray:
-    if image.ndim == 2:
-        return image[..., None]
-    return image.transpose(1, 2, 0) if image.shape[0] < image.shape[2] else image
-
-
-def _describe(space: Space) -> dict[str, Any]:
-    fields: dict[str, Any] = {"shape": space.shape, "dtype": str(space.dtype)}
-    if isinstance(space, Box):
-        for name, bound in (("low", space.low), ("high", space.high)):
-            fields[name] = bound.flat[0].item() if np.unique(bound).size == 1 else bound.tolist()
-        return fields | {"type": "Box"}
-    if isinstance(space, Discrete):
-        return fields | {"type": "Discrete", "n": int(space.n), "start": int(space.start)}
-    if isinstance(space, MultiDiscrete):
-        counts = {"n": space.nvec.tolist(), "start": space.start.tolist()}
-        return fields | {"type": "MultiDiscrete"} | counts
-    assert isinstance(space, MultiBinary)
-    return fields | {"type": "MultiBinary", "n": space.n}
-
-
-def _rebuild(fields: dict[str, Any]) -> Space:
-    shape, dtype = tuple(fields["shape"]), np.dtype(fields["dtype"]).type
-    match fields["type"]:
-        case "Box":
-            low, high = (np.full(shape, fields[name], dtype) for name in ("low", "high"))
-            return Box(low, high, shape, dtype)
-        case "Discrete":
-            return Discrete(fields["n"], start=fields["start"])
-        case "MultiDiscrete":
-            return MultiDiscrete(fields["n"], dtype, start=fields["start"])
-        case _:
-            return MultiBinary(fields["n"])
+        return cls(rebuild(stored["observation"]), rebuild(stored["action"]))

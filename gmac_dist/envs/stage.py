@@ -28,3 +28,10 @@ class Stage(Protocol):
         """The observation at that moment. What is left to chance from there on follows `seed`."""
 
     def close(self) -> None: ...
+
+
+def why_it_cannot_draw(stage: Stage) -> str | None:
+    try:
+        return "its render_mode is not rgb_array." if stage.picture() is None else None
+    except Exception as error:  # Each simulator has its own for a missing display or library.
+        return str(error) or type(error).__name__

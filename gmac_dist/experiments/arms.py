@@ -3,15 +3,21 @@
 import hashlib
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import product
 from typing import Any
 
+from gmac_dist.agent.own import OwnParts
 from gmac_dist.config import Request, Settings
+from gmac_dist.config.consent import ROLES
+from gmac_dist.config.names import is_code, load_code, split_list
 from gmac_dist.config.presets import Values
-from gmac_dist.driver.jobs import job_for
+from gmac_dist.driver.jobs import settings_for
 from gmac_dist.envs.task import Task
 from gmac_dist.errors import RefusedError
+
+Vary = Sequence[str] | Mapping[str, Iterable[Any]]
+"""As `KEY=A,B` texts, or as lists by key."""
 
 MOST_RUNS = 10_000
 _FIXED = {
@@ -22,22 +28,43 @@ _FIXED = {
 }
 
 
-def parse_arms(common: Values, vary: Sequence[str]) -> list[Values]:
-    """Every combination of the `KEY=A,B` lists, with each value as the settings read it."""
+def parse_arms(common: Values, vary: Vary) -> list[Values]:
+    """Every combination of the lists, with each value as the settings read it."""
     choices: dict[str, list[Any]] = {}
-    for text in vary:
-        key, _, listed = text.partition("=")
+    for key, listed in vary.items() if isinstance(vary, Mapping) else map(_key_and_values, vary):
         name = key.strip().removeprefix("--").replace("-", "_")
-        if not (words := [word.strip() for word in listed.split(",") if word.strip()]):
-            raise RefusedError(f"--vary takes KEY=A,B, such as algo=a3c,a2c, not {text!r}.")
         if name in _FIXED or name in choices:
             raise RefusedError(f"Cannot vary {name}: {_FIXED.get(name, 'it is varied twice')}.")
-        choices[name] = [Request.parse(common | {name: word}).as_values()[name] for word in words]
-        if len(set(map(str, choices[name]))) < len(words):
-            raise RefusedError(f"--vary {text} lists a value twice.")
+        if (
+            isinstance(listed, str)
+            or not isinstance(listed, Iterable)
+            or not (values := list(listed))
+        ):
+            raise RefusedError(f"To vary {name}, give a list of values, not {listed!r}.")
+        choices[name] = [Request.parse(common | {name: v}).as_values().get(name) for v in values]
+        if len(set(map(str, choices[name]))) < len(values):
+            raise RefusedError(f"Varying {name} lists a value twice.")
+        if name in ROLES and re.search(r"'<\w+>'", str(choices[name])):
+            raise RefusedError(f"To vary {name}, define each in a module, so that it has a name.")
     if (count := math.prod(map(len, choices.values()))) > MOST_RUNS:
         raise RefusedError(f"That is {count:,} arms, and a study holds at most {MOST_RUNS:,} runs.")
     return [dict(zip(choices, values, strict=True)) for values in product(*choices.values())]
+
+
+def require_own_parts(request: Request, arms: Sequence[Values]) -> None:
+    """Trials run whatever they are told, so consent and misspelt names are dealt with here."""
+    for role in OwnParts._fields:
+        if is_code(name := request.given.get(role, "")) and role not in arms[0]:
+            request.consent.load(role, name)
+        for name in filter(is_code, {arm.get(role) or "" for arm in arms}):
+            load_code(name)
+
+
+def _key_and_values(text: str) -> tuple[str, list[str]]:
+    key, _, listed = text.partition("=")
+    if not (words := split_list(listed)):
+        raise RefusedError(f"--vary takes KEY=A,B, such as algo=a3c,a2c, not {text!r}.")
+    return key, words
 
 
 def resolve_arm(
@@ -49,9 +76,9 @@ def resolve_arm(
         if "schedule" in arm and any(other["schedule"] != "sync" for other in arms):
             # Pipelined has sync's batch and async's limits, so its defaults suit all three.
             neutral = Request.parse(values | {"schedule": "pipelined", "max_staleness": None})
-            shared = job_for(neutral, task, device).settings.model_dump()
+            shared = settings_for(neutral, task, device).model_dump()
             values |= {k: v for k, v in shared.items() if k not in ("schedule", "max_staleness")}
-        return job_for(Request.parse(values), task, device).settings
+        return settings_for(Request.parse(values), task, device)
     except RefusedError as error:
         raise RefusedError(f"{label(arm)}: {error}" if arm else str(error)) from None
 
@@ -63,7 +90,9 @@ def label(arm: Mapping[str, Any]) -> str:
 def shown(value: Any) -> str:
     """As it would be typed."""
     if isinstance(value, list | tuple):
-        return "+".join(map(shown, value))
+        return "+".join(map(shown, value)) or "none"
+    if isinstance(value, dict):
+        return " ".join(f"{key}={item!r}" for key, item in value.items()) or "none"
     if isinstance(value, float):
         return f"{value:.12g}"
     return str(value).lower() if value is None or isinstance(value, bool) else str(value)

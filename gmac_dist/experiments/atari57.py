@@ -1,11 +1,15 @@
 """The Atari-57 suite and its reference scores. data/README.md gives their source."""
 
 import csv
+from collections.abc import Sequence
 from functools import cache
 from importlib.resources import files
+from typing import TypeVar
 
 import numpy as np
 from ale_py.registration import rom_id_to_name
+
+_Env = TypeVar("_Env")
 
 
 @cache
@@ -16,9 +20,11 @@ def reference_scores() -> dict[str, tuple[float, float]]:
     return {row["game"]: (float(row["random"]), float(row["human"])) for row in rows}
 
 
-def expand_suite(envs: list[str]) -> list[str]:
+def expand_suite(envs: Sequence[_Env]) -> list[_Env | str]:
     suite = [rom_id_to_name(game) for game in reference_scores()]
-    named = (name for env in envs for name in (suite if env.lower() == "atari57" else [env]))
+    named: list[_Env | str] = []
+    for env in envs:
+        named += suite if str(env).lower() == "atari57" else [env]
     return list(dict.fromkeys(named))
 
 

@@ -3,13 +3,27 @@
 import re
 from collections.abc import Sequence
 from contextlib import closing, nullcontext
+from os import PathLike
 from pathlib import Path
+from typing import Any, NamedTuple
+
+import pandas as pd
 
 from gmac_dist.config import Request
+from gmac_dist.config.names import name_of
+from gmac_dist.config.values import whole_number
+from gmac_dist.driver.jobs import task_for
 from gmac_dist.driver.signals import Interrupts
-from gmac_dist.envs.lookup import find_task
+from gmac_dist.envs.gym import Factory
 from gmac_dist.errors import RefusedError
-from gmac_dist.experiments.arms import MOST_RUNS, folder_name, label, parse_arms
+from gmac_dist.experiments.arms import (
+    MOST_RUNS,
+    Vary,
+    folder_name,
+    label,
+    parse_arms,
+    require_own_parts,
+)
 from gmac_dist.experiments.atari57 import expand_suite
 from gmac_dist.experiments.comparison_report import write_comparison
 from gmac_dist.experiments.grid import Grid
@@ -23,9 +37,41 @@ from gmac_dist.runs.folder import RunFolder
 from gmac_dist.runtime.backends import Backend, open_backend
 
 
+class Compared(NamedTuple):
+    path: Path
+    results: pd.DataFrame
+    """What `results.csv` holds: one row per run, with its `status`."""
+
+
+def compare(
+    *envs: str | Factory,
+    vary: Vary = (),
+    seeds: int = 5,
+    episodes: int = 30,
+    reach: float | None = None,
+    config: str | PathLike[str] | None = None,
+    trust: bool = False,
+    **settings: Any,
+) -> Compared:
+    """Train every combination in `vary`, such as {"algo": ["a2c", "ppo"]}, on every environment.
+
+    `settings` are as for `train`. The same call again goes on where it stopped. A run that fails
+    is marked in the results, and the others go on.
+    """
+    request = Request.parse(settings | {"env": envs[0] if envs else None}, config, trust=trust)
+    counts = whole_number("seeds", seeds, least=1), whole_number("episodes", episodes, least=1)
+    if not envs:
+        raise RefusedError("Name at least one environment to compare on.")
+    interrupts = Interrupts()
+    with interrupts.caught():
+        comparison = Comparison(envs, vary, *counts, request)
+        comparison.run(interrupts, "0/1", reach, dry_run=False)
+    return Compared(comparison.folder, pd.read_csv(comparison.folder / "results.csv"))
+
+
 class Comparison:
     def __init__(
-        self, names: list[str], vary: Sequence[str], seeds: int, episodes: int, request: Request
+        self, envs: Sequence[str | Factory], vary: Vary, seeds: int, episodes: int, request: Request
     ) -> None:
         """`request` holds what all runs have in common."""
         self._resources, self._common, self._episodes = (
@@ -33,17 +79,26 @@ class Comparison:
             request.as_values(),
             episodes,
         )
-        self._arms, envs = parse_arms(self._common, vary), expand_suite(names)
-        if (count := len(envs) * len(self._arms) * seeds) > MOST_RUNS:
+        self._arms = parse_arms(self._common, vary)
+        require_own_parts(request, self._arms)
+        each = [request.but(env=env) for env in expand_suite(envs)]
+        self._requests = {one.given["env"]: one for one in each}
+        if len(self._requests) < len(each):
+            raise RefusedError("Two of the environments have the same name. Give each its own.")
+        if (count := len(each) * len(self._arms) * seeds) > MOST_RUNS:
             raise RefusedError(f"That is {count:,} runs, and a study holds at most {MOST_RUNS:,}.")
         first_seed = self._common.get("seed", 0)
         self._seeds = list(range(first_seed, first_seed + seeds))
         # The same command gets the same folder, so that running it again continues.
-        default = Path("runs", folder_name("-".join(["compare", *names, *self._arms[0]])))
-        self._folder = (request.resources.out or default).expanduser()
-        if not any(self._folder.glob(f"*{STUDY_FILE}*")):  # Whole, or being written by a shard.
-            RunFolder(self._folder).require_unused()
-        self._tasks = {env: find_task(env) for env in envs}
+        default = Path(
+            "runs", folder_name("-".join(["compare", *map(name_of, envs), *self._arms[0]]))
+        )
+        self.folder = (request.resources.out or default).expanduser()
+        if not any(self.folder.glob(f"*{STUDY_FILE}*")):  # Whole, or being written by a shard.
+            RunFolder(self.folder).require_unused()
+        self._tasks = {
+            env: task_for(one.but(**self._arms[0])) for env, one in self._requests.items()
+        }
 
     def run(self, interrupts: Interrupts, shard: str, reach: float | None, dry_run: bool) -> int:
         """Returns how many runs failed."""
@@ -56,7 +111,7 @@ class Comparison:
                 b.trial.name for b in bookings if is_finished(Path(b.trial.folder), self._episodes)
             }
             share = ", ".join(f"{name} {value}" for name, value in study.share.items())
-            print(f"{len(bookings)} runs in {self._folder}, {len(done)} done. Each gets {share}.")
+            print(f"{len(bookings)} runs in {self.folder}, {len(done)} done. Each gets {share}.")
             if dry_run:
                 for trial, _ in bookings:
                     print(f"{'done' if trial.name in done else 'to do':5}  {trial.name}")
@@ -64,13 +119,13 @@ class Comparison:
             left = [booking for booking in bookings if booking.trial.name not in done]
             with closing(run_packed(left, space_of(backend), interrupts.check)) as outcomes:
                 failed = sum(error is not None for _, error in outcomes)
-        print(write_comparison(Grid(load_study(self._folder), reach), self._folder))
+        print(write_comparison(Grid(load_study(self.folder), reach), self.folder))
         return failed
 
     def _plan(self, backend: Backend, *, store: bool) -> Study:
         """The runs of this command, which must agree with those that the folder already holds."""
-        with RunFolder(self._folder).locked(wait=True) if store else nullcontext():
-            stored = read_study(self._folder)
+        with RunFolder(self.folder).locked(wait=True) if store else nullcontext():
+            stored = read_study(self.folder)
             share, entries = plan_entries(self._common, self._arms, self._tasks, backend, stored)
             varied, seeds, episodes = list(self._arms[0]), self._seeds, self._episodes
             study = Study(
@@ -78,7 +133,7 @@ class Comparison:
             )
             whole = stored.extended(study) if stored else study
             if store:
-                whole.write(self._folder)
+                whole.write(self.folder)
         return study
 
     def _bookings(self, study: Study) -> list[Booking]:
@@ -86,8 +141,9 @@ class Comparison:
         for path, seed, entry in study.runs():
             env = entry.values["env"]
             values = self._common | entry.arm | entry.values | {"seed": seed}
+            values |= self._requests[env].but(**entry.arm).consent.given  # Objects, not labels.
             name = f"{env}, {label(entry.arm)}, seed {seed}"
-            trial = Trial(name, str(self._folder / path), values, self._episodes)
+            trial = Trial(name, str(self.folder / path), values, self._episodes)
             bookings.append(Booking(trial, planner_for(values, self._tasks[env])))
         return bookings
 

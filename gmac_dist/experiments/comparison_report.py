@@ -17,13 +17,15 @@ from gmac_dist.runs.plotting import house_style
 _MOST_ROWS_ON_SCREEN = 24
 
 
-def report_on(paths: Sequence[Path], out: Path | None, episodes: int, reach: float | None) -> str:
+def report_on(
+    paths: Sequence[Path], out: Path | None, episodes: int, reach: float | None, trust: bool = False
+) -> str:
     lone_study = paths[0] if len(paths) == 1 and read_study(paths[0]) else None
     if out and out != lone_study:
         earlier_report = (out / "figures/time-to-score.pdf").exists() and not read_study(out)
         if not earlier_report:
             RunFolder(out).require_unused()
-    grid = Grid(load_any(paths, episodes), reach)
+    grid = Grid(load_any(paths, episodes, trust), reach)
     return write_comparison(grid, out or lone_study or claim_new_path("report"))
 
 

@@ -13,7 +13,7 @@ from gmac_dist.runtime.backends import Backend
 
 # These shape a run's time, so a study fixes them. The others may change between its calls.
 _PART_OF_STUDY = Resources.model_validate({}).model_dump(
-    mode="json", exclude={"out", "address", "worker_timeout", "checkpoint_seconds"}
+    mode="json", exclude={"out", "address", "worker_timeout", "checkpoint_seconds", "wandb"}
 )
 
 

@@ -11,8 +11,10 @@ import pandas as pd
 from ale_py.registration import rom_id_to_name
 
 from gmac_dist.config import Settings
+from gmac_dist.config.consent import Consent
 from gmac_dist.config.presets import Values
-from gmac_dist.driver.saved import stored_evaluation, stored_settings
+from gmac_dist.driver.evaluate import stored_evaluation
+from gmac_dist.driver.saved import stored_settings
 from gmac_dist.envs.lookup import atari_protocol
 from gmac_dist.errors import GmacError, RefusedError
 from gmac_dist.experiments.arms import label
@@ -50,7 +52,9 @@ class Result:
 
     @cached_property
     def protocol(self) -> tuple[str, float] | None:
-        return atari_protocol(self.values["env"])
+        """Reference scores do not hold for a game that has been changed."""
+        changed = self.values.get("wrappers") or self.values.get("env_kwargs")
+        return None if changed else atari_protocol(self.values["env"])
 
     @cached_property
     def env(self) -> str:
@@ -98,7 +102,7 @@ def load_study(folder: Path) -> list[Result]:
     return results
 
 
-def load_any(paths: Sequence[Path], episodes: int) -> list[Result]:
+def load_any(paths: Sequence[Path], episodes: int, trust: bool) -> list[Result]:
     """Every run in or under `paths`. Loose runs are evaluated here, unless they have been."""
     results, loose = [], False
     folders = list(dict.fromkeys(found for path in paths for found in _search(path)))
@@ -107,7 +111,7 @@ def load_any(paths: Sequence[Path], episodes: int) -> list[Result]:
             prefix = f"{folder}/" * (len(folders) > 1)
             results += [replace(r, name=prefix + r.name) for r in load_study(folder)]
         else:
-            results.append(_load_run(folder, episodes))
+            results.append(_load_run(folder, episodes, trust))
             loose = True
     results = list({result.folder.resolve(): result for result in results}.values())
     if loose or len(folders) > 1:
@@ -130,14 +134,14 @@ def _search(path: Path) -> Iterator[Path]:
     yield from found
 
 
-def _load_run(folder: Path, episodes: int) -> Result:
+def _load_run(folder: Path, episodes: int, trust: bool) -> Result:
     run = RunFolder(folder)
     summary = run.read_summary()
     result = Result(str(folder), folder, stored_settings(run).model_dump() | _placement(summary))
     result.summary = summary
     try:
         if summary.get("stopped_by") in _LIMITS:
-            result.evaluation = stored_evaluation(folder, episodes)
+            result.evaluation = stored_evaluation(folder, episodes, Consent(trust=trust))
     except GmacError as error:
         result.error = f"It could not be evaluated. {error}"
     return result

@@ -10,11 +10,11 @@ from tempfile import TemporaryDirectory
 from gmac_dist.config import Request
 from gmac_dist.config.presets import Values
 from gmac_dist.config.values import whole_number
+from gmac_dist.driver.jobs import task_for
 from gmac_dist.driver.signals import Interrupts
-from gmac_dist.envs.atari import FRAMES_PER_STEP, AtariTask
-from gmac_dist.envs.lookup import find_task
+from gmac_dist.envs.atari_stage import FRAMES_PER_STEP
 from gmac_dist.errors import RefusedError
-from gmac_dist.experiments.arms import label, parse_arms, resolve_arm
+from gmac_dist.experiments.arms import label, parse_arms, require_own_parts, resolve_arm
 from gmac_dist.experiments.packing import Booking, run_packed, space_of
 from gmac_dist.experiments.scaling import PER_WORKER, TOTAL, Point, Scaling
 from gmac_dist.experiments.scaling_report import write_scaling
@@ -40,15 +40,18 @@ class Scale:
         self._arms = parse_arms(self._common, vary)
         for name in self._arms[0].keys() & {"workers", "cpus_per_worker"}:
             raise RefusedError(f"scale cannot vary {name}: it compares counts of like workers.")
+        for name in self._arms[0].keys() & {"env_kwargs", "wrappers"}:
+            raise RefusedError(f"scale cannot vary {name}: it measures one environment's ceiling.")
         if self._resources.out:
             RunFolder(self._resources.out).require_unused()
-        self._task = find_task(self._common["env"])
+        self._task = task_for(request)
+        require_own_parts(request, self._arms)
 
     def run(self, interrupts: Interrupts) -> int:
         """Returns how many runs failed."""
         env, frames = (
             self._task.name,
-            FRAMES_PER_STEP if isinstance(self._task, AtariTask) else None,
+            FRAMES_PER_STEP if self._task.atari else None,
         )
         with open_backend(self._resources, interrupts.check, patient=False) as backend:
             points = [point for arm in self._arms for point in self._points(arm, backend)]

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from gmac_dist.config import Request, Resources, Settings
 from gmac_dist.config.presets import Values
-from gmac_dist.driver.jobs import job_for
+from gmac_dist.driver.jobs import settings_for
 from gmac_dist.envs.task import Task
 from gmac_dist.runtime.backends import Backend
 from gmac_dist.runtime.cluster import JoinedCluster
@@ -58,5 +58,6 @@ def fixed_devices(backend: Backend) -> Values:
 
 def planner_for(values: Values, task: Task) -> Planner:
     """`values` are a run's settings, its device among them."""
-    request = Request.parse(values)
-    return Planner.of(job_for(request, task, values["device"]), request.resources, values["device"])
+    request, device = Request.parse(values), values["device"]
+    settings = settings_for(request, task, device)
+    return Planner(settings, request.resources, device, task.spaces.images, task.threaded)

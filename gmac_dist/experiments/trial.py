@@ -3,17 +3,22 @@
 import fcntl
 import json
 import os
+import pickle
 import signal
 import subprocess
 import sys
 import threading
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import cloudpickle
+
+from gmac_dist.config.imports import enclosing_run
 from gmac_dist.driver.command import Command
-from gmac_dist.errors import GmacError
+from gmac_dist.errors import GmacError, refusing
 from gmac_dist.machine import keep_freed_memory, process_began
 
 
@@ -37,9 +42,11 @@ class Trial:
         """The process stops, saving the run, when its standard input closes: also if we die."""
         self.log_file.parent.mkdir(parents=True, exist_ok=True)
         self.error_file.unlink(missing_ok=True)
-        order = json.dumps({"trial": asdict(self), "cores": cores})
+        with refusing("Your code cannot be sent to another process"):
+            pickled = cloudpickle.dumps(self)
+        order = json.dumps({"cores": cores, "path": sys.path})
         with self.log_file.open("ab") as log:
-            return subprocess.Popen(
+            process = subprocess.Popen(
                 [sys.executable, "-P", "-m", __name__, order],
                 stdin=subprocess.PIPE,
                 stdout=log,
@@ -47,17 +54,22 @@ class Trial:
                 env=os.environ | dict(environment),
                 start_new_session=True,
             )
+        assert process.stdin is not None
+        with suppress(BrokenPipeError):  # Its exit status will tell.
+            process.stdin.write(pickled)
+            process.stdin.flush()
+        return process
 
     def carry_out(self) -> None:
         from gmac_dist.config import Request
-        from gmac_dist.driver.saved import stored_evaluation
+        from gmac_dist.driver.evaluate import stored_evaluation
         from gmac_dist.driver.train import start_run
 
-        request, env = Request.parse(self.values | {"out": self.folder}), self.values["env"]
+        request = Request.parse(self.values | {"out": self.folder})
         with Command(process_began(), steady_seconds=self.steady_seconds).running() as command:
-            start_run(request, env, command, resume=True)
+            start_run(request, command, resume=True)
         if self.episodes:
-            stored_evaluation(Path(self.folder), self.episodes, env)
+            stored_evaluation(Path(self.folder), self.episodes, request.consent)
 
 
 def error_file(run: Path) -> Path:
@@ -71,9 +83,10 @@ def _stop_with_parent() -> None:
 
 
 def _main(order: dict[str, Any]) -> int:
-    trial = Trial(**order["trial"])
     if order["cores"] and sys.platform == "linux":
         os.sched_setaffinity(0, order["cores"])
+    sys.path += [p for p in order["path"] if p not in sys.path and not enclosing_run(Path(p))]
+    trial = pickle.load(sys.stdin.buffer)
     threading.Thread(target=_stop_with_parent, daemon=True).start()
     keep_freed_memory()
     with trial.log_file.open("a") as turn:

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from gmac_dist.agent.policy import Policy
 from gmac_dist.config import Settings
-from gmac_dist.envs.stage import Stage
+from gmac_dist.envs.stage import Stage, why_it_cannot_draw
 from gmac_dist.rl.mixture import GaussianMixture
 from gmac_dist.rl.returns import Transitions, gae, trained_rewards
 
@@ -32,13 +32,18 @@ class Picture(NamedTuple):
         return np.frombuffer(block.decompress(self.content), np.uint8).reshape(self.shape)
 
 
+class Moment(NamedTuple):
+    mark: Any  # The stage's.
+    memory: Tensor  # The policy's.
+
+
 @dataclass(frozen=True)
 class Game:
     forecasts: GaussianMixture  # [T, K]
     returns: Tensor  # [T], under the reward and the discount of training
     scores: np.ndarray  # [T + 1], raw, before each step and after the last
     pictures: list[Picture]  # Empty if the environment cannot draw.
-    marks: list[Any]
+    moments: list[Moment]
     finished: bool
 
     def __len__(self) -> int:
@@ -46,26 +51,28 @@ class Game:
 
 
 def play(policy: Policy, stage: Stage, seed: int, most_steps: int, draws: torch.Generator) -> Game:
-    observation = stage.reset(seed)
-    forecasts, pictures, marks, rewards, endings = [], [], [], [], []
-    drawing = _can_draw(stage)
+    observation, memory = stage.reset(seed), torch.zeros(policy.model.memory_size)
+    forecasts, pictures, moments, rewards, endings = [], [], [], [], []
+    if blind := why_it_cannot_draw(stage):
+        log.warning(f"The critic is shown without the game, which cannot draw itself: {blind}")
     for _ in range(most_steps):
-        forecasts.append(policy.value_distribution(observation))
-        marks.append(stage.mark())
-        if drawing:
+        forecasts.append(policy.value_distribution(observation, memory))
+        moments.append(Moment(stage.mark(), memory))
+        if not blind:
             pictures.append(Picture.of(np.asarray(stage.picture())))
-        observation, reward, terminated, game_over = stage.step(policy.act(observation))
+        action, memory = policy.step(observation, memory)
+        observation, reward, terminated, game_over = stage.step(action)
         rewards.append(reward)
         endings.append(terminated)
         if game_over:
             break
-    rest = policy.value_distribution(observation).sample(1, draws)
+    rest = policy.value_distribution(observation, memory).sample(1, draws)
     return Game(
         GaussianMixture(*map(torch.stack, zip(*forecasts, strict=True))),
         _returns(rewards, endings, rest, policy.settings),
         np.cumsum([0, *rewards]),
         pictures,
-        marks,
+        moments,
         finished=game_over,
     )
 
@@ -78,14 +85,3 @@ def _returns(rewards: list[float], endings: list[bool], rest: Tensor, settings: 
     )
     transitions = Transitions.from_flags(paid, terminated, nothing.bool(), settings.gamma, lam=1.0)
     return gae(transitions, nothing, torch.cat([nothing[1:], rest.unsqueeze(1)])).squeeze(1)
-
-
-def _can_draw(stage: Stage) -> bool:
-    try:
-        if stage.picture() is not None:
-            return True
-        reason = "its render_mode is not rgb_array"
-    except Exception as error:  # Each simulator has its own for a missing display or library.
-        reason = str(error)
-    log.warning(f"The critic is shown without the game, which cannot draw itself: {reason}")
-    return False

@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 
 from gmac_dist.agent.model import torch_threads
-from gmac_dist.agent.policy import Policy
+from gmac_dist.config.consent import Consent
 from gmac_dist.driver.saved import StoredRun
 from gmac_dist.inspection.figures import probe_figure, video_frames
 from gmac_dist.inspection.game import Game, play
@@ -23,12 +23,12 @@ from gmac_dist.runs.video import FRAMES_PER_SECOND, encode_video, require_encode
 _SIDE_BY_SIDE = 32  # Copies that play on from a state together.
 
 
-def inspect_run(path: Path, env: str | None, plan: Plan, out: Path | None) -> str:
+def inspect_run(path: Path, consent: Consent, which: str, plan: Plan, out: Path | None) -> str:
     """Returns what to print."""
     require_encoder()
-    run = StoredRun.open(path)
-    task, settings = run.task(env), run.settings.model_copy(update={"seed": plan.seed})
-    policy, folder = Policy(run.model, task.spaces, settings), output_folder(out or path)
+    run = StoredRun.open(path, consent, which)
+    task, settings = run.task(), run.settings
+    policy, folder = run.policy(plan.seed), output_folder(out or path)
     draws = torch.Generator().manual_seed(plan.seed)
     with torch_threads(1), ExitStack() as stack:
         stage = stack.enter_context(closing(task.stage(settings, pictures=True)))
@@ -39,7 +39,7 @@ def inspect_run(path: Path, env: str | None, plan: Plan, out: Path | None) -> st
             stack.enter_context(closing(task.stage(settings, pictures=False))) for _ in copies
         ]
         probes = [
-            Probe(step, real_returns(policy, stages, game.marks[step], plan.returns, draws))
+            Probe(step, real_returns(policy, stages, game.moments[step], plan.returns, draws))
             for step in steps
         ]
 
@@ -51,7 +51,7 @@ def inspect_run(path: Path, env: str | None, plan: Plan, out: Path | None) -> st
             "inspection.html.jinja",
             title=f"{settings.env}: what the critic expects",
             settings=settings,
-            trained_steps=run.checkpoint.snapshot.state["steps"],
+            trained_steps=run.steps,
             game=game,
             probes=probes,
             probe_figure=probe_figure(game, probes) if probes else None,

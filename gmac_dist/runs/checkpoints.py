@@ -17,6 +17,7 @@ from gmac_dist.runs.files import write_atomically
 from gmac_dist.training.messages import Snapshot
 
 FORMAT = 1
+BEST_FILE = "best.safetensors"
 _KEPT = 2
 
 
@@ -32,7 +33,7 @@ def checkpoint_name(steps: int) -> str:
     return f"step-{steps:012}.safetensors"
 
 
-def write_checkpoint(folder: Path, checkpoint: Checkpoint) -> None:
+def write_checkpoint(folder: Path, checkpoint: Checkpoint, name: str | None = None) -> None:
     arrays, state = checkpoint.snapshot
     content = json.dumps(
         {
@@ -44,7 +45,7 @@ def write_checkpoint(folder: Path, checkpoint: Checkpoint) -> None:
     )
     metadata = {"format": str(FORMAT), "content": content, "crc32": _checksum(arrays, content)}
     folder.mkdir(exist_ok=True)
-    write_atomically(folder / checkpoint_name(state["steps"]), save(arrays, metadata))
+    write_atomically(folder / (name or checkpoint_name(state["steps"])), save(arrays, metadata))
     for old in _listed(folder)[:-_KEPT]:
         old.unlink()
     for leftover in folder.glob(".*.partial"):
@@ -55,12 +56,26 @@ def read_checkpoint(folder: Path) -> Checkpoint:
     """The newest one."""
     if not (files := _listed(folder)):
         raise RefusedError(f"{folder} holds no checkpoint.")
+    fallback = f" Move it away to go back to {files[-2].name}." if len(files) > 1 else ""
+    return _read(files[-1], fallback)
+
+
+def read_best(folder: Path) -> Checkpoint:
+    if not (folder / BEST_FILE).exists():
+        raise RefusedError(
+            f"{folder} holds no best checkpoint. A run has one once 20 games have ended, and one "
+            "in every copy."
+        )
+    return _read(folder / BEST_FILE, "")
+
+
+def _read(path: Path, advice: str) -> Checkpoint:
     try:
-        with safe_open(files[-1], "numpy") as file:
+        with safe_open(path, "numpy") as file:
             metadata = file.metadata() or {}
             if (version := int(metadata["format"])) > FORMAT:
                 raise RefusedError(
-                    f"{files[-1]} has format {version}, and this gmac-dist reads up to {FORMAT}. "
+                    f"{path} has format {version}, and this gmac-dist reads up to {FORMAT}. "
                     "Upgrade gmac-dist."
                 )
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
@@ -72,8 +87,7 @@ def read_checkpoint(folder: Path) -> Checkpoint:
     except RefusedError:
         raise
     except (SafetensorError, OSError, KeyError, ValueError) as error:
-        fallback = f" Move it away to go back to {files[-2].name}." if len(files) > 1 else ""
-        raise RefusedError(f"The checkpoint {files[-1]} is damaged: {error}.{fallback}") from None
+        raise RefusedError(f"The checkpoint {path} is damaged: {error}.{advice}") from None
 
 
 def _listed(folder: Path) -> list[Path]:

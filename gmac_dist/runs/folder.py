@@ -14,8 +14,10 @@ from gmac_dist.config import Settings
 from gmac_dist.config.file import format_settings, read_settings
 from gmac_dist.errors import RefusedError
 from gmac_dist.runs.checkpoints import (
+    BEST_FILE,
     Checkpoint,
     checkpoint_name,
+    read_best,
     read_checkpoint,
     write_checkpoint,
 )
@@ -77,6 +79,12 @@ class RunFolder:
 
     def write_checkpoint(self, checkpoint: Checkpoint) -> None:
         write_checkpoint(self._root / "checkpoints", checkpoint)
+
+    def read_best(self) -> Checkpoint:
+        return read_best(self._root / "checkpoints")
+
+    def write_best(self, checkpoint: Checkpoint) -> None:
+        write_checkpoint(self._root / "checkpoints", checkpoint, BEST_FILE)
 
     def read_summary(self) -> dict[str, Any]:
         """Empty if there is none: a run that was killed has not written one."""

@@ -19,7 +19,7 @@ from ray._private import ray_constants, services, utils, worker
 from ray._private.authentication.authentication_token_setup import AuthenticationTokenLoader
 from ray._private.node import Node
 
-from gmac_dist.envs.lookup import enclosing_run
+from gmac_dist.config.imports import enclosing_run
 from gmac_dist.errors import RefusedError
 
 _QUIET = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0"}

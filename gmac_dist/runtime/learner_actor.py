@@ -4,6 +4,7 @@ from collections.abc import Callable
 from time import monotonic
 from typing import Any
 
+import numpy as np
 import ray
 from ray import ObjectRef
 from ray.exceptions import RayError, RayTaskError
@@ -56,6 +57,9 @@ class LearnerActor:
     def snapshot(self) -> Snapshot:
         return self._learner.snapshot()
 
+    def weights(self) -> dict[str, np.ndarray]:
+        return self._learner.weights()
+
 
 class RemoteLearner:
     """Has the methods of `Learner`."""
@@ -75,6 +79,9 @@ class RemoteLearner:
 
     def snapshot(self) -> Snapshot:
         return self._get(self._actor.snapshot.remote())
+
+    def weights(self) -> dict[str, np.ndarray]:
+        return self._get(self._actor.weights.remote())
 
     def close(self) -> None:
         ray.kill(self._actor)

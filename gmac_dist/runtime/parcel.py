@@ -10,8 +10,9 @@ from typing import Self
 
 import ray
 
+from gmac_dist.agent.own import OwnParts
+from gmac_dist.config.imports import enclosing_run
 from gmac_dist.envs.gym import GymTask
-from gmac_dist.envs.lookup import enclosing_run
 from gmac_dist.errors import RefusedError
 from gmac_dist.runtime.user_code import zip_user_code
 from gmac_dist.training.messages import Job
@@ -29,13 +30,14 @@ class Parcel:
             pickled = ray.cloudpickle.dumps(job)
         except Exception as error:
             raise RefusedError(
-                f"{job.task.name} cannot be sent to workers: {error}. Create such objects inside "
-                "the function that builds the environment, or use --workers 0."
+                f"Your code cannot be sent to workers: {error}. Create such objects inside "
+                "the function that builds the environment or network, or use --workers 0."
             ) from error
         if same_machine:
             folders = (Path(folder).resolve() for folder in sys.path)
             return cls(pickled, [str(f) for f in folders if not enclosing_run(f)], b"")
-        return cls(pickled, [], zip_user_code() if isinstance(job.task, GymTask) else b"")
+        has_code = isinstance(job.task, GymTask) or job.own != OwnParts()
+        return cls(pickled, [], zip_user_code() if has_code else b"")
 
     def open(self) -> Job:
         sys.path += [folder for folder in self.folders if folder not in sys.path]

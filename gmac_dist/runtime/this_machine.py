@@ -93,7 +93,7 @@ class ThisMachine:
 def _batch_bytes(job: Job) -> int:
     """About what one batch of rollouts takes, as sent."""
     settings, task = job.settings, job.task
-    frame = math.prod(task.spaces.input_shape) * task.spaces.input_dtype.itemsize // task.stack
+    frame = math.prod(task.spaces.layout.shape) * task.spaces.layout.dtype.itemsize // task.stack
     steps = max(settings.chunk_limit, settings.batch or 0)
     return (steps + task.stack * steps // settings.rollout) * (frame + 128)
 

@@ -34,7 +34,7 @@ def zip_user_code() -> bytes:
     sizes = {name: file.stat().st_size for name, file in files.items()}
     if sum(sizes.values()) > _MOST_BYTES:
         raise RefusedError(
-            f"Your environment's code and data come to over {_MOST_BYTES >> 20} MiB, the largest "
+            f"Your code and data come to over {_MOST_BYTES >> 20} MiB, the largest "
             f"file being {max(sizes, key=sizes.__getitem__)}. Install it on every node."
         )
     buffer = io.BytesIO()

@@ -52,10 +52,12 @@ class Workload:
         generator = torch.Generator().manual_seed(0)
         shapes = {"scalar": (2,), "gmac": (2, settings.particles)}
         fields = (
-            torch.randint(256, (BATCH, *spaces.input_shape), generator=generator).byte(),
+            torch.randint(256, (BATCH, *spaces.layout.shape), generator=generator).byte(),
             torch.randint(ACTIONS, (BATCH,), generator=generator),
             *(-torch.rand(2, BATCH, generator=generator)),
             torch.rand(BATCH, *shapes.get(critic, (2, settings.quantiles)), generator=generator),
+            torch.zeros(BATCH, 0),
+            torch.zeros(BATCH, dtype=torch.bool),
         )
         self._samples = Samples(*(field.to(device) for field in fields))
         self._keys = torch.arange(BATCH, device=device)
@@ -90,20 +92,20 @@ def flops(work: Callable[[], None]) -> int:
     return counter.get_total_flops()
 
 
-def milliseconds(work: Callable[[], None], device: torch.device) -> float:
+def milliseconds(work: Callable[[], None], model: ActorCritic) -> float:
     """On a GPU it runs as a graph, as in training."""
 
     def step() -> tuple[Tensor, ...]:
         work()
         return ()
 
-    call = graphed(step, device)
+    call = graphed(step, model)
 
     def timed(calls: int) -> float:
         began = perf_counter()
         for _ in range(calls):
             call()
-        torch.get_device_module(device).synchronize()
+        torch.get_device_module(model.device).synchronize()
         return 1000 * (perf_counter() - began) / calls
 
     timed(_WARM_UP_CALLS)
@@ -131,9 +133,7 @@ def study_cost() -> str:
                 "update": workload.update,
                 "update beyond the torso": workload.critic_update,
             }
-            measured = {
-                n: f"{milliseconds(w, workload.model.device):.2f}" for n, w in parts.items()
-            }
+            measured = {n: f"{milliseconds(w, workload.model):.2f}" for n, w in parts.items()}
             times.append({"method": published.name} | measured)
     hardware = (
         torch.cuda.get_device_name()

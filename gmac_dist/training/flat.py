@@ -13,9 +13,13 @@ _ALIGNMENT = 64  # Elements. Fast kernels want aligned operands.
 
 class FlatModel:
     def __init__(self, model: ActorCritic) -> None:
-        matrices = {name: p for name, p in model.torso.named_parameters("torso") if p.ndim > 1}
+        torso = model.torso.named_parameters("torso")
+        matrices = {name: p for name, p in torso if p.ndim > 1 and p.stride(0) == p[0].numel()}
         self._parameters = matrices | dict(model.named_parameters())
-        tensors = [*self._parameters.values(), *model.buffers()]
+        tensors = [
+            *self._parameters.values(),
+            *(b for b in model.buffers() if b.dtype == torch.float32),
+        ]
         sizes = (-(-tensor.numel() // _ALIGNMENT) * _ALIGNMENT for tensor in tensors)
         self._offsets = list(accumulate(sizes, initial=0))
 

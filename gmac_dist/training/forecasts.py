@@ -6,8 +6,9 @@ from collections.abc import Iterable
 import numpy as np
 import torch
 
-from gmac_dist.agent.critics.base import Critic
+from gmac_dist.agent.model import ActorCritic
 from gmac_dist.rl.calibration import Calibration, calibration, horizon
+from gmac_dist.rl.mixture import GaussianMixture
 from gmac_dist.training.messages import Forecast
 from gmac_dist.training.rollout import Rollout
 
@@ -49,8 +50,8 @@ class OpenForecasts:
 class Scorecard:
     """The calibration of the latest forecasts."""
 
-    def __init__(self, critic: Critic) -> None:
-        self._critic, self._generator = critic, torch.Generator().manual_seed(0)
+    def __init__(self, model: ActorCritic) -> None:
+        self._model, self._generator = model, torch.Generator().manual_seed(0)
         self._latest: deque[Forecast] = deque(maxlen=_WINDOW)
 
     def add(self, forecasts: Iterable[Forecast]) -> None:
@@ -63,6 +64,11 @@ class Scorecard:
             torch.tensor(np.array(field), dtype=torch.float32)
             for field in zip(*self._latest, strict=True)
         )
-        tails = self._critic.distribution(rest).sample(1, self._generator).squeeze(-1)
-        forecasts = self._critic.distribution(predictions).scaled(1 / gains.unsqueeze(-1))
+        tails = self._distribution(rest).sample(1, self._generator).squeeze(-1)
+        forecasts = self._distribution(predictions).scaled(1 / gains.unsqueeze(-1))
         return calibration(forecasts, earned + weights * tails)
+
+    @torch.no_grad()
+    def _distribution(self, predictions: torch.Tensor) -> GaussianMixture:
+        parts = self._model.critic.distribution(predictions.to(self._model.device))
+        return GaussianMixture(*(part.cpu() for part in parts))

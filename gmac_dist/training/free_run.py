@@ -3,7 +3,7 @@
 from time import perf_counter
 
 import numpy as np
-from gymnasium.spaces import Discrete, flatdim
+from gymnasium.spaces import flatdim
 
 from gmac_dist.training.messages import Job
 
@@ -12,12 +12,14 @@ class FreeRun:
     def __init__(self, job: Job, copies: int, threads: int) -> None:
         self._envs = job.task.build(copies, threads, job.settings)
         self._envs.reset(np.arange(copies))
-        generator, space = np.random.default_rng(0), job.task.spaces.action
+        generator, spaces = np.random.default_rng(0), job.task.spaces
         self._actions: np.ndarray
-        if isinstance(space, Discrete):
-            self._actions = generator.integers(flatdim(space), size=(1024, copies))
+        if spaces.choices is not None:
+            self._actions = generator.integers(
+                spaces.choices, size=(1024, copies, *spaces.choices.shape)
+            )
         else:
-            self._actions = generator.uniform(-1, 1, (1024, copies, flatdim(space)))
+            self._actions = generator.uniform(-1, 1, (1024, copies, flatdim(spaces.action)))
 
     def steps_per_second(self, seconds: float) -> float:
         began, rounds = perf_counter(), 0

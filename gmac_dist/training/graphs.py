@@ -9,18 +9,25 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from gmac_dist.agent.model import ActorCritic
+
 Step = Callable[..., tuple[Tensor, ...]]
 
 CALLS_UNTIL_CAPTURED = 3
 _MOST_GRAPHS = 8
 
 
-def graphed(step: Step, device: torch.device) -> Step:
-    """`step`, which maps tensors to a tuple of tensors, as fast as `device` can run it.
+def graphed(step: Step, model: ActorCritic) -> Step:
+    """`step`, which maps tensors to a tuple of tensors, as fast as the model's device can run it.
 
     On a GPU it must not wait for the host, and whatever else it reads must change only in place.
     """
-    return _Graphs(step, device) if device.type == "cuda" else step
+    device = model.device
+    if device.type != "cuda":
+        return step
+    if model.capturable:
+        return _Graphs(step, device)
+    return lambda *inputs: step(*(tensor.to(device) for tensor in inputs))
 
 
 class _Capture(NamedTuple):

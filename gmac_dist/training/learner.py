@@ -58,7 +58,7 @@ class Learner:
         self._state.restore(snapshot)
         self._schedule = build_schedule(self._pool, job.settings)
         self._weights = self._current_weights()
-        self._scorecard = Scorecard(self._state.replica.model.critic)
+        self._scorecard = Scorecard(self._state.replica.model)
         self._last_update_at: float | None = None
         self._first_step_at: float | None = None
         self._memory_mb = {"worker": 0.0, "worker_gpu": 0.0}
@@ -97,6 +97,10 @@ class Learner:
         if not all(np.isfinite(array).all() for array in arrays.values()):
             raise self._diverged("the weights")
         return Snapshot(arrays, asdict(self._tally))
+
+    def weights(self) -> dict[str, np.ndarray]:
+        """The model alone, by name."""
+        return self._state.replica.model.export()
 
     def close(self) -> None:
         self._pool.close()

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gmac_dist.agent.own import OwnParts
 from gmac_dist.config import Settings
 from gmac_dist.envs.task import Task
 from gmac_dist.rl.moments import Moments
@@ -15,6 +16,7 @@ class Job(NamedTuple):
     settings: Settings
     task: Task
     precision: str
+    own: OwnParts = OwnParts()
 
 
 class Weights(NamedTuple):

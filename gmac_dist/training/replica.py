@@ -22,10 +22,12 @@ class Replica:
 
     def __init__(self, job: Job, device: str) -> None:
         self.settings, self._task = job.settings, job.task
-        self.model = ActorCritic.seeded(job.task.spaces, job.settings).place(device, job.precision)
+        self.model = ActorCritic.seeded(job.task.spaces, job.settings, job.own).place(
+            device, job.precision
+        )
         self.flat = FlatModel(self.model)
         self.device = self.model.device
-        self._estimate = graphed(self._advantages_and_targets, self.device)
+        self._estimate = graphed(self._advantages_and_targets, self.model)
 
     @torch.no_grad()
     def prepare(self, rollouts: list[Rollout], *, stale: bool) -> tuple[Samples, Tensor]:
@@ -37,17 +39,20 @@ class Replica:
         stacks = stack_frames(steps.frames, steps.ages)
         observations = stacks[:-1].flatten(0, 1)
         predictions, log_probs = steps.predictions, steps.log_probs
-        if stale:
+        memories = first_memories = steps.memory.expand(len(log_probs), -1, -1)
+        if stale or self.model.memory:  # Bootstrapping needs the memory after each step.
             features = self._features(observations).unflatten(0, log_probs.shape)
+            features, memories = self.model.unroll(features, steps.memory[0], steps.fresh)
             predictions = self.model.critic(features, steps.keys)
             log_probs, _ = self.model.actor.assess(features, steps.actions)
-        last = self._predict_next(stacks[-1], steps.keys[-1])
+        last = self._predict_next(stacks[-1], steps.keys[-1], memories[-1])
         next_predictions = torch.cat([predictions[1:], last.unsqueeze(0)])
         if steps.final_frames.numel():
             depth, cut = len(steps.final_frames), steps.truncated.T
             ages = (steps.ages[:-1].T[cut] + 1).clamp(max=depth - 1)
             finals = stack_frames(steps.final_frames, ages.unsqueeze(0)).squeeze(0)
-            next_predictions.transpose(0, 1)[cut] = self._predict_next(finals, steps.keys.T[cut])
+            before = steps.keys.T[cut], memories.transpose(0, 1)[cut]
+            next_predictions.transpose(0, 1)[cut] = self._predict_next(finals, *before)
 
         flags = steps.terminated, steps.truncated
         *estimates, fit = self._estimate(
@@ -58,7 +63,7 @@ class Replica:
             log_probs - steps.log_probs,
             steps.keys,
         )
-        per_step = (steps.actions, steps.log_probs, *estimates)
+        per_step = (steps.actions, steps.log_probs, *estimates, first_memories, steps.fresh)
         return Samples(observations, *(field.flatten(0, 1) for field in per_step)), fit
 
     def backward(self, samples: Samples) -> Tensor:
@@ -71,12 +76,13 @@ class Replica:
     @torch.no_grad()
     def blank_rollout(self) -> Rollout:
         """Has the shapes and types of a whole batch, and no content."""
-        spaces, stack = self._task.spaces, self._task.stack
+        layout, stack = self._task.spaces.layout, self._task.stack
         length, copies = shape = self.settings.rollout, self.settings.envs
-        frame = spaces.input_shape[:-1] if stack > 1 else spaces.input_shape
-        frames = np.zeros((length + stack, copies, *frame), spaces.input_dtype)
-        features = self.model(torch.zeros(spaces.input_shape, device=self.device)[None])[0]
-        action = self.model.actor.sample(features, torch.full_like(features[:1], 0.5))
+        frame = layout.shape[:-1] if stack > 1 else layout.shape
+        frames = np.zeros((length + stack, copies, *frame), layout.dtype)
+        actor = self.model.actor
+        features = torch.zeros(actor.linear.in_features, device=self.device)
+        action = actor.most_likely(features)
         prediction = self.model.critic(features, features.new_zeros((), dtype=torch.int64))
         numbers = np.zeros(shape, np.float32)
         return Rollout(
@@ -90,11 +96,14 @@ class Replica:
             truncated=np.zeros(shape, bool),
             keys=np.zeros(shape, np.int64),
             final_frames=frames[:stack, :0],
+            fresh=np.zeros(shape, bool),
+            memory=np.zeros((1, copies, self.model.memory_size), np.float32),
         )
 
-    def _predict_next(self, observations: Tensor, keys: Tensor) -> Tensor:
+    def _predict_next(self, observations: Tensor, keys: Tensor, memory: Tensor) -> Tensor:
         """For states that were not acted in. `keys` are those of the steps that led to them."""
-        return self.model.critic(self._features(observations), child(keys, Purpose.SUCCESSOR))
+        features, _ = self.model.remember(self._features(observations), memory)
+        return self.model.critic(features, child(keys, Purpose.SUCCESSOR))
 
     def _features(self, observations: Tensor) -> Tensor:
         parts = observations.split(_FORWARD_ROWS[self.device.type])

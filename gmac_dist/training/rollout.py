@@ -24,6 +24,8 @@ class Steps(NamedTuple, Generic[_Array]):
     keys: _Array  # [T, B], see `rl.noise`
     # The S frames of each observation at which a time limit struck, by copy and then by time.
     final_frames: _Array  # [S, truncations, ...]
+    fresh: _Array  # [T, B], whether the step is the first of its game
+    memory: _Array  # [1, B, 2 H], the LSTM's before the first step
 
 
 Rollout = Steps[np.ndarray]

@@ -27,13 +27,21 @@ def minibatches(length: int, copies: int, settings: Settings, version: int) -> I
     """Rows of a time-major batch, for every epoch. Each epoch takes each row once.
 
     Each minibatch takes equally from all copies, so gradient workers get equal, steady shares.
+    With an LSTM it takes whole copies instead, and stays time-major.
     """
     generator = np.random.default_rng([settings.seed, version, Purpose.MINIBATCH])
     rows = np.arange(length * copies).reshape(length, copies)
-    count = math.ceil(rows.size / (settings.minibatch or rows.size))
+    size = settings.minibatch or rows.size
     for _ in range(settings.epochs):
-        shuffled = generator.permuted(generator.permuted(rows, axis=0), axis=1)
-        yield from np.array_split(shuffled.ravel(), count)
+        if settings.lstm:
+            shuffled, count = (
+                generator.permutation(rows, axis=1),
+                math.ceil(copies / (size // length)),
+            )
+            yield from (part.ravel() for part in np.array_split(shuffled, count, axis=1))
+        else:
+            shuffled = generator.permuted(generator.permuted(rows, axis=0), axis=1)
+            yield from np.array_split(shuffled.ravel(), math.ceil(rows.size / size))
 
 
 class UpdateRule(ABC):
@@ -53,7 +61,7 @@ class UpdateRule(ABC):
 class TrainOnRollouts(UpdateRule):
     def __init__(self, replica: Replica, optimizer: Optimizer, pool: Pool) -> None:
         super().__init__(replica, optimizer, pool)
-        self._step = graphed(self._descend, replica.device)
+        self._step = graphed(self._descend, replica.model)
 
     def update(self, batch: Batch, version: int) -> np.ndarray:
         stale = any(chunk.version != version for _, chunk in batch)

@@ -16,11 +16,10 @@ from gmac_dist.rl.returns import trained_rewards
 from gmac_dist.training.forecasts import OpenForecasts
 from gmac_dist.training.graphs import graphed
 from gmac_dist.training.messages import Ending, Job, Notes
+from gmac_dist.training.observation_moments import observation_moments
 from gmac_dist.training.rollout import Rollout, stack_frames
 from gmac_dist.training.tape import Tape
 from gmac_dist.training.timing import Stopwatch
-
-_IMAGE_MOMENTS_EVERY = 64  # Steps. Measuring every image would cost as much as acting on it.
 
 
 class _Group(NamedTuple):
@@ -33,7 +32,8 @@ class Sampler:
         self, job: Job, model: ActorCritic, slots: range, keys: Tensor, threads: int
     ) -> None:
         self._settings, self._model, self._slots, self._keys = job.settings, model, slots, keys
-        self._act = graphed(self._choose_actions, model.device)
+        self._act = graphed(self._choose_actions, model)
+        self._layout = job.task.spaces.layout
         self._steps_taken = 0
         self._scores, self._lengths = np.zeros(len(slots)), np.zeros(len(slots), int)
         self._returns = np.zeros(len(slots))
@@ -54,15 +54,20 @@ class Sampler:
         seeds = reset_seeds(keys)
         first = np.concatenate([envs.reset(seeds[columns]) for envs, columns in self._groups])
         self._window = np.repeat(first[None], job.task.stack, axis=0)
-        self._ages = np.zeros(len(slots), np.uint8)
+        self._ages, self._fresh = np.zeros(len(slots), np.uint8), np.ones(len(slots), bool)
+        self._memory = torch.zeros(len(slots), model.memory_size, device=model.device)
 
     @torch.no_grad()
     def sample(self, watch: Stopwatch) -> tuple[Rollout, Notes]:
         length = self._settings.rollout
         keys = derive(self._keys, Purpose.STEP, length, self._steps_taken).T.contiguous()
-        tape = Tape(length, self._window, self._ages)
+        tape, first_memory = (
+            Tape(length, self._window, self._ages, self._fresh),
+            to_array(self._memory),
+        )
         features, actions = self._play(tape, keys, watch)
         self._window, self._ages = tape.frames[length:].copy(), tape.ages[length].copy()
+        self._fresh = tape.fresh[length]
 
         log_probs, _ = self._model.actor.assess(features, actions)
         rewards = trained_rewards(tape.rewards, clipped=self._settings.clip_rewards)
@@ -77,10 +82,12 @@ class Sampler:
             tape.truncated,
             keys.numpy(),
             tape.final_frames(),
+            tape.fresh[:-1],
+            first_memory[None],
         )
         notes = Notes(
             self._keep_score(tape),
-            self._observation_moments(tape),
+            self._measure_observations(tape),
             self._return_moments(rewards, tape.terminated | tape.truncated),
             restarted=self._steps_taken == 0,
             forecasts=self._forecasts.follow(rollout, float(self._model.scaling.reward_gain)),
@@ -107,7 +114,7 @@ class Sampler:
                         tape.record(t - 1, columns, envs.receive())
                         watch.lap("emulation")
                     if t < len(keys):
-                        seen, chosen = self._act(*tape.window(t, columns), noise[t, columns])
+                        seen, chosen = self._decide(tape, t, columns, noise[t, columns])
                         features.append(seen)
                         actions.append(chosen)
                         on_host = chosen.cpu().numpy()
@@ -117,9 +124,24 @@ class Sampler:
         shape = keys.shape
         return torch.cat(features).unflatten(0, shape), torch.cat(actions).unflatten(0, shape)
 
-    def _choose_actions(self, frames: Tensor, ages: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
+    def _decide(self, tape: Tape, t: int, columns: slice, noise: Tensor) -> tuple[Tensor, ...]:
+        if not self._model.memory:
+            return self._act(*tape.window(t, columns), noise)
+        recall = self._memory[columns], torch.from_numpy(tape.fresh[t : t + 1, columns])
+        features, actions, self._memory[columns] = self._act(
+            *tape.window(t, columns), noise, *recall
+        )
+        return features, actions
+
+    def _choose_actions(
+        self, frames: Tensor, ages: Tensor, noise: Tensor, *recall: Tensor
+    ) -> tuple[Tensor, ...]:
+        """Features and actions. Given the memory and the fresh flags, also the new memory."""
         features = self._model(stack_frames(frames, ages)[0])
-        return features, self._model.actor.sample(features, noise)
+        if not recall:
+            return features, self._model.actor.sample(features, noise)
+        outputs, memories = self._model.unroll(features.unsqueeze(0), *recall)
+        return outputs[0], self._model.actor.sample(outputs[0], noise), memories[0]
 
     def _keep_score(self, tape: Tape) -> list[Ending]:
         endings = []
@@ -132,23 +154,10 @@ class Sampler:
                 self._scores[column] = self._lengths[column] = 0
         return endings
 
-    def _observation_moments(self, tape: Tape) -> Moments:
+    def _measure_observations(self, tape: Tape) -> Moments:
         if not self._settings.normalize_observations:
             return Moments.empty()
-        if not self._model.scaling.images:
-            return Moments.of(np.concatenate(tape.frames[:-1]))
-        # The last step of the first rollout is one of these, so that scaling starts at once.
-        length = len(tape.rewards)
-        first = (length - 1 - self._steps_taken) % _IMAGE_MOMENTS_EVERY
-        times = range(first, length, _IMAGE_MOMENTS_EVERY)
-        return sum((self._image_moments(tape, t) for t in times), Moments.empty())
-
-    def _image_moments(self, tape: Tape, t: int) -> Moments:
-        window = (part.to(self._model.device) for part in tape.window(t, slice(None)))
-        # Whole numbers add up exactly, so the result is the same on every device.
-        images = stack_frames(*window)[0].int()
-        mean, square = (to_array(x.sum(0)) / len(images) for x in (images, images * images))
-        return Moments(len(images), mean, square - mean**2)
+        return observation_moments(tape, self._layout, self._steps_taken, self._model.device)
 
     def _return_moments(self, rewards: np.ndarray, ended: np.ndarray) -> Moments:
         if not self._settings.normalize_rewards:

@@ -77,8 +77,12 @@ class Tally:
     def staleness_max(self) -> int:
         return max(0, len(self.staleness_counts) - 1)
 
+    @property
+    def fair_score(self) -> float | None:
+        """The recent mean. After a restart short games finish first, so it waits for them all."""
+        waiting = self.unscored_slots or self.episodes < TARGET_WINDOW
+        return None if waiting else self.score(TARGET_WINDOW)
+
     def reached_target(self, settings: Settings) -> bool:
-        # After a restart short games finish first, so the mean is biased until all have finished.
-        if settings.target_score is None or self.unscored_slots or self.episodes < TARGET_WINDOW:
-            return False
-        return fmean(self.recent_scores[-TARGET_WINDOW:]) >= settings.target_score
+        score, target = self.fair_score, settings.target_score
+        return score is not None and target is not None and score >= target

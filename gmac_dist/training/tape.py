@@ -10,13 +10,17 @@ from gmac_dist.envs.task import Step
 class Tape:
     """What the environments gave. Shapes are as in `Steps`, and rewards are raw."""
 
-    def __init__(self, length: int, window: np.ndarray, ages: np.ndarray) -> None:
+    def __init__(
+        self, length: int, window: np.ndarray, ages: np.ndarray, fresh: np.ndarray
+    ) -> None:
         self._depth, copies = window.shape[:2]
         self.frames = np.empty((length + self._depth, *window.shape[1:]), window.dtype)
         self.ages = np.empty((length + 1, copies), np.uint8)
         self.frames[: self._depth], self.ages[0] = window, ages
         self.rewards = np.empty((length, copies))
-        self.terminated, self.truncated, self.reset = np.empty((3, length, copies), bool)
+        self.terminated, self.truncated = np.empty((2, length, copies), bool)
+        self.fresh = np.tile(fresh, (length + 1, 1))
+        self.reset = self.fresh[1:]
         self._finals: dict[tuple[int, int], np.ndarray] = {}
 
     def window(self, t: int, columns: slice) -> tuple[Tensor, Tensor]:

@@ -21,7 +21,7 @@ class Worker:
         """`delay` is the seconds per chunk that make this worker a straggler."""
         self._job, self._threads, self._delay = job, threads, delay
         self._replica = replica = Replica(job, device)
-        self._backward = graphed(lambda *s: (replica.backward(Samples(*s)),), replica.device)
+        self._backward = graphed(lambda *s: (replica.backward(Samples(*s)),), replica.model)
         self._watch = Stopwatch()
         self._sampler: Sampler | None = None
         self._slots, self._generation = range(0), 0

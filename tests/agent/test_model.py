@@ -3,7 +3,7 @@ import pytest
 import torch
 from torch.distributions import Categorical, Normal
 
-from gmac_dist.agent.actions import CategoricalHead, GaussianHead
+from gmac_dist.agent.actions import CategoricalHead, GaussianHead, MultiCategoricalHead
 from gmac_dist.agent.critics import CRITICS
 from gmac_dist.agent.model import ActorCritic
 from gmac_dist.config import Settings
@@ -40,6 +40,19 @@ def test_categorical_samples_follow_their_probabilities():
     actions = head.sample(features, uniform(torch.arange(40_000), Purpose.ACTION, 4))
     np.testing.assert_allclose(actions.bincount() / 40_000, reference.probs[0], atol=0.01)
     expected = reference.log_prob(actions), reference.entropy()
+    torch.testing.assert_close(head.assess(features, actions), expected)
+
+
+@torch.no_grad()
+def test_several_choices_are_independent_categoricals():
+    torch.manual_seed(0)
+    head, features = MultiCategoricalHead(3, [2, 4]), (10 * torch.randn(3)).expand(40_000, 3)
+    first, second = (Categorical(logits=part) for part in head.logits(features).split([2, 4], 1))
+    actions = head.sample(features, uniform(torch.arange(40_000), Purpose.ACTION, head.noise_size))
+    together = (4 * actions[:, 0] + actions[:, 1]).bincount().view(2, 4) / 40_000
+    np.testing.assert_allclose(together, first.probs[0].outer(second.probs[0]), atol=0.01)
+    log_probs = first.log_prob(actions[:, 0]) + second.log_prob(actions[:, 1])
+    expected = log_probs, first.entropy() + second.entropy()
     torch.testing.assert_close(head.assess(features, actions), expected)
 
 

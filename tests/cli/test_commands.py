@@ -84,3 +84,19 @@ def test_help_needs_neither_torch_nor_ray():
     assert "--target-score" in result.stdout
     assert "pydantic" in imported
     assert not imported & {"torch", "ray"}
+
+
+def test_bash_completes_commands_flags_and_choices(capsys):
+    assert main(["completion", "bash"]) == 0
+    script = (
+        capsys.readouterr().out
+        + """
+        offer() {
+            COMP_WORDS=("$@"); COMP_CWORD=$(($# - 1))
+            _shtab_gmac 2>/dev/null; echo "${COMPREPLY[*]}"
+        }
+        offer gmac ins; offer gmac train --target; offer gmac train --critic iq
+    """
+    )
+    printed = subprocess.run(["bash"], input=script, capture_output=True, text=True).stdout
+    assert printed.splitlines() == ["inspect", "--target-score", "iqac iqac-e"]

@@ -34,6 +34,21 @@ def test_files_as_people_save_them(tmp_path, content):
     assert given == {"env": "Pong", "lr": 1e-4, "steps": 10**7, "target_score": 18, "seed": 10}
 
 
+@pytest.mark.parametrize(
+    "content",
+    [
+        "env_kwargs:\n  g: 1e-3\n  id: '1e3'\n  size: [2, 3]\nwrappers:\n- a:B(x=1, y=2)\n- c:D\n",
+        "env_kwargs: {g: 0.001, id: '1e3', size: [2, 3]}\nwrappers: ['a:B(x=1, y=2)', 'c:D']",
+        "env-kwargs: g=1e-3, id='1e3', size=(2, 3)\nwrappers: a:B(x=1, y=2), c:D",
+    ],
+)
+def test_arguments_and_wrappers_as_people_write_them_and_as_a_run_stores_them(tmp_path, content):
+    settings = from_file(tmp_path, content).resolve("cpu", images=True, atari=True)
+    assert settings.env_kwargs == {"g": 0.001, "id": "1e3", "size": [2, 3]}
+    assert settings.wrappers == ["a:B(x=1, y=2)", "c:D"]
+    assert from_file(tmp_path, format_settings(settings)).given == settings.model_dump()
+
+
 def test_flags_win_over_the_file(tmp_path):
     assert from_file(tmp_path, "lr: 1\nseed: 3", lr="2").given == {
         "env": "Pong",
@@ -55,6 +70,10 @@ def test_flags_win_over_the_file(tmp_path):
         ("lr: 1\nlr: 2", "lr is set twice"),
         ("lr: 1\nppo:\n  clip: 2", "line 3"),
         ("lr: " + "[" * 50_000, "line 1"),
+        ("env_kwargs: " + "{a: " * 10_000, "nested more than 8 deep"),
+        ("env_kwargs: &loop {a: *loop}", "must be written out"),
+        ("env_kwargs: {a: !!python/name:os.system }", "could not determine a constructor"),
+        ("env_kwargs: a=" + "(" * 3000, "plain arguments"),
         ("just words", "line 1"),
         ("#" * 100_000, "at most 64 KiB"),
     ],

@@ -30,8 +30,8 @@ def test_rebuilt_stacks_equal_the_emulators_across_resets(monkeypatch, threads):
     emulators, stacks = reference_emulators("breakout", 3, **limit)
     seen_finals = []
     predict = learner._predict_next
-    learner._predict_next = lambda observations, keys: (
-        seen_finals.append(observations) or predict(observations, keys)
+    learner._predict_next = lambda observations, *rest: (
+        seen_finals.append(observations) or predict(observations, *rest)
     )
 
     resets = 0

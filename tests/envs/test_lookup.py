@@ -1,11 +1,14 @@
 import sys
 
 import pytest
-from gymnasium.spaces import Dict, Discrete
+from gymnasium.spaces import Dict, Discrete, Text
 
 from gmac_dist import RefusedError
-from gmac_dist.envs.lookup import find_task, name_of
+from gmac_dist.config.consent import Consent
+from gmac_dist.config.names import name_of
+from gmac_dist.envs.lookup import find_task
 from tests import toys
+from tests.support import make_task
 
 
 @pytest.mark.parametrize(
@@ -21,7 +24,7 @@ from tests import toys
     ],
 )
 def test_atari_names_keep_their_protocol(name, game, sticky):
-    task = find_task(name)
+    task = make_task(name)
     assert (task.game, task.sticky_actions) == (game, sticky)
 
 
@@ -35,22 +38,22 @@ def test_atari_names_keep_their_protocol(name, game, sticky):
         ("pip.__main__:Thing-v0", "not the name of a module"),
         (lambda: 3, "gave a int"),
         (toys.Toy(), "function that builds"),
-        (lambda: toys.Strict(Dict(a=Discrete(2)), Discrete(2)), "FlattenObservation"),
+        (lambda: toys.Strict(Dict(a=Text(2)), Discrete(2)), "a is a Text space"),
     ],
 )
 def test_unusable_environments_are_refused(env, message):
     with pytest.raises(RefusedError) as refusal:
-        find_task(env)
+        make_task(env)
     assert message in str(refusal.value)
 
 
 def test_a_stored_factory_needs_consent_and_a_stored_id_does_not():
     assert name_of(toys.make_toy) == "tests.toys:make_toy"
-    assert find_task("tests.toys:Toy-v0", trusted=False).spaces.action == Discrete(2)
+    assert find_task("tests.toys:Toy-v0", Consent()).spaces.action == Discrete(2)
     with pytest.raises(RefusedError, match="consent"):
-        find_task("tests.toys:make_toy", trusted=False)
+        find_task("tests.toys:make_toy", Consent())
     with pytest.raises(RefusedError, match="pass it again"):
-        find_task(name_of(lambda: toys.Toy()))
+        find_task(name_of(lambda: toys.Toy()), Consent(trust=True))
 
 
 @pytest.mark.parametrize(("folder", "name"), [(".", "run.planted"), ("run", "planted")])
@@ -59,4 +62,4 @@ def test_nothing_is_imported_from_a_run_folder(stored_run, monkeypatch, folder, 
     monkeypatch.chdir(stored_run.parent / folder)
     monkeypatch.setattr(sys, "path", sys.path.copy())
     with pytest.raises(RefusedError, match="inside the run folder"):
-        find_task(f"{name}:CartPole-v1", trusted=False)
+        find_task(f"{name}:CartPole-v1", Consent())

@@ -5,11 +5,10 @@ import pandas as pd
 import pytest
 
 from gmac_dist.cli import main
-from gmac_dist.envs.lookup import find_task
 from gmac_dist.experiments import packing
 from gmac_dist.experiments.arms import parse_arms, resolve_arm
 from gmac_dist.experiments.shares import planner_for
-from tests.support import ROOT, alive, gmac, running, wait_until
+from tests.support import ROOT, alive, gmac, make_task, running, wait_until
 
 
 def test_a_killed_study_finishes_without_repeating_a_run_and_goes_on_past_a_failure(out):
@@ -66,7 +65,7 @@ def test_sync_waits_for_a_straggler_and_async_does_not(out):
 )
 def test_nothing_follows_a_varied_schedule(common):
     common = {"env": "CartPole-v1"} | common
-    arms, task = parse_arms(common, ["schedule=sync,pipelined,async"]), find_task("CartPole-v1")
+    arms, task = parse_arms(common, ["schedule=sync,pipelined,async"]), make_task("CartPole-v1")
     resolved = [resolve_arm(common, arm, arms, task, "cpu") for arm in arms]
     assert [settings.schedule for settings in resolved] == ["sync", "pipelined", "async"]
     assert len({settings.model_copy(update={"schedule": "sync"}) for settings in resolved}) == 1
@@ -114,7 +113,7 @@ def test_runs_share_neither_a_core_nor_a_gpu(monkeypatch, device, side_by_side):
     values = {"env": "CartPole-v1", "workers": 2, "device": device}
     space, planner, runs = (
         packing.MachineSpace(2),
-        planner_for(values, find_task("CartPole-v1")),
+        planner_for(values, make_task("CartPole-v1")),
         [],
     )
     while lease := space.lease(planner, runs):

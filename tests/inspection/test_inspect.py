@@ -23,7 +23,7 @@ def returns_in(env, **settings):
     policy = gmac_dist.Policy(model, job.task.spaces, job.settings)
     stages = [job.task.stage(job.settings, pictures=False) for _ in range(7)]
     game = play(policy, stages[0], 0, 100, draws)
-    return game, real_returns(policy, stages, game.marks[1], 200, draws)
+    return game, real_returns(policy, stages, game.moments[1], 200, draws)
 
 
 @pytest.mark.parametrize(

@@ -66,7 +66,7 @@ def test_a_full_disk_leaves_the_last_checkpoint_whole(stored_run):
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert saved(stored_run).state["steps"] == 4096
-    assert len(list((stored_run / "checkpoints").iterdir())) == 2
+    assert len(list((stored_run / "checkpoints").glob("*step*"))) == 2
     assert gmac_dist.resume(stored_run, workers=0).summary["steps"] == 8192
     assert_consistent(stored_run)
 

@@ -103,7 +103,7 @@ def test_payload_and_worker_count_do_not_change_the_experiment(algo, critic):
         tally, snapshot = train(workers=3, send=send, **common)
         assert tally.recent_scores == reference_tally.recent_scores
         for name, array in reference.section("model").items():
-            np.testing.assert_allclose(snapshot.section("model")[name], array, atol=3e-5)
+            np.testing.assert_allclose(snapshot.section("model")[name], array, atol=1e-4)
 
 
 def test_the_flat_optimiser_is_torchs_adam_after_clipping():

@@ -36,7 +36,7 @@ def test_a_time_limit_bootstraps_from_the_final_observation(ending, target):
     env = partial(Toy, length=2, ending=ending)
     job = make_job(env, envs=2, rollout=4, gamma=0.9, critic="scalar")
     replica = Replica(job, "cpu")
-    replica._predict_next = lambda observations, _: 10 * observations  # The final one is 2.
+    replica._predict_next = lambda observations, *_: 10 * observations  # The final one is 2.
     rollout = make_worker(job).collect(first_weights(job)).payload
     samples, _ = replica.prepare([rollout], stale=False)
     assert samples.targets[:, 0].view(4, 2)[1::2].flatten().tolist() == pytest.approx([target] * 4)

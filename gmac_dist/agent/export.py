@@ -1,0 +1,90 @@
+"""A policy as one ONNX model, from the environment's observations to its actions."""
+
+import logging
+import warnings
+
+import numpy as np
+import torch
+from gymnasium.spaces import Box, Discrete, MultiDiscrete
+from torch import Tensor, nn
+from torch.nn import functional
+
+from gmac_dist.agent.policy import Policy
+from gmac_dist.envs.observations import Leaf
+from gmac_dist.envs.spaces import Spaces
+from gmac_dist.errors import import_extra, refusing
+
+_OUTPUTS = ("action", "logits", "value", "weights", "means", "variances")
+
+
+class _Exported(nn.Module):
+    def __init__(self, policy: Policy) -> None:
+        super().__init__()
+        self.model, self._spaces = policy.model, policy.spaces
+
+    def forward(self, inputs: list[Tensor]) -> tuple[Tensor, ...]:
+        model, layout = self.model, self._spaces.layout
+        numbers = torch.cat(list(map(_encode, layout.leaves, inputs)), 1)
+        scaled = model.scaling(numbers.unflatten(1, layout.input_shape), torch.float32)
+        features, memory = model.remember(model.torso(scaled), inputs[-1])
+        action = _decode(self._spaces, model.actor.most_likely(features))
+        returns = model.forecast(features)
+        outputs = action, model.actor.logits(features), returns.mean, *returns
+        return (*outputs, memory) if model.memory else outputs
+
+
+def export_onnx(policy: Policy) -> bytes:
+    import_extra("onnxscript", extra="onnx")
+    leaves, model = policy.spaces.layout.leaves, policy.model
+    inputs = {leaf.name: torch.from_numpy(np.array([leaf.space.sample()] * 2)) for leaf in leaves}
+    outputs = list(_OUTPUTS)
+    if model.memory:
+        inputs["memory:in"] = torch.zeros(2, model.memory_size)
+        outputs.append("memory:out")
+    batch, exporter_log = torch.export.Dim("batch"), logging.getLogger("torch.onnx")
+    level = exporter_log.level
+    exporter_log.setLevel(logging.ERROR)  # It lists operators of libraries that are not installed.
+    try:
+        with refusing("Cannot export the model"), warnings.catch_warnings(action="ignore"):
+            program = torch.onnx.export(
+                _Exported(policy).eval(),
+                (list(inputs.values()),),
+                input_names=[f"observation/{n}" if n in outputs else n for n in inputs],
+                output_names=outputs,
+                dynamic_shapes=([{0: batch}] * len(inputs),),
+                verbose=False,
+            )
+    finally:
+        exporter_log.setLevel(level)
+    assert program is not None
+    for node in program.model.graph.all_nodes():
+        node.metadata_props.clear()  # Stack traces, with this machine's paths.
+    return program.model_proto.SerializeToString()
+
+
+def _encode(leaf: Leaf, values: Tensor) -> Tensor:  # [N, ...] -> [N, leaf.size]
+    """As `Leaf.encode`."""
+    space = leaf.space
+    if leaf.is_image and values.ndim == 4 and space.shape != leaf.shape:
+        values = values.permute(0, 2, 3, 1)
+    values = values.reshape(values.shape[0], -1)
+    if isinstance(space, Discrete | MultiDiscrete):
+        counts = np.ravel(space.n if isinstance(space, Discrete) else space.nvec).tolist()
+        indices = values.long() - torch.tensor(np.ravel(space.start))
+        values = torch.cat(list(map(functional.one_hot, indices.unbind(1), counts)), 1)
+    return values.float()
+
+
+def _decode(spaces: Spaces, actions: Tensor) -> Tensor:
+    """As `Spaces.decode`."""
+    space = spaces.action
+    actions = actions.reshape(actions.shape[0], *space.shape or ())
+    if isinstance(space, Box):
+        centre, radius = map(torch.tensor, spaces.action_frame)
+        actions = centre.float() + radius.float() * actions
+        if not np.issubdtype(space.low.dtype, np.floating):
+            actions = actions.round()
+        actions = actions.clamp(torch.tensor(space.low).float(), torch.tensor(space.high).float())
+    elif isinstance(space, Discrete | MultiDiscrete):
+        actions = actions + torch.tensor(space.start)
+    return actions.to(torch.from_numpy(np.zeros(1, space.dtype)).dtype)
