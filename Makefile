@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: train test lint install
+.PHONY: train test lint wheel docs install
 
 train: install
 	$(BIN)/gmac train Pong --target-score 18 --seconds 180
@@ -15,7 +15,13 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
-	$(BIN)/shellcheck .ci/run cluster/node.sh cluster/slurm.sbatch benchmarks/figures.sh
+	$(BIN)/shellcheck .ci/run .ci/check-wheel cluster/node.sh cluster/slurm.sbatch benchmarks/figures.sh
+
+wheel: install
+	.ci/check-wheel
+
+docs: install
+	$(BIN)/python docs/settings.py > docs/settings.md
 
 install: .venv/installed
 

@@ -68,14 +68,13 @@ def peers(copies: int, seconds: float, sample_factory: str) -> Iterator[tuple[st
         yield name, peer(sample_factory, "sample_factory_ppo.py", copies, n, seconds)
 
 
-def gmac(copies: int, seconds: float, flags: str) -> dict:
-    values = {"env": "Pong", "preset": "paper", "network": "nature", "envs": copies}
-    values |= dict(flag.split("=") for flag in flags.split())
+def steady_summary(values: dict, seconds: float) -> dict:
+    """Of a run in a process of its own, which trains for `seconds` after its warm-up."""
     with tempfile.TemporaryDirectory() as folder:
-        trial = Trial(flags, f"{folder}/run", values, steady_seconds=seconds)
+        trial = Trial("benchmark", f"{folder}/run", values, steady_seconds=seconds)
         with trial.start([], {}) as process:
             if process.wait():
-                sys.exit(f"{flags} failed:\n{trial.log_file.read_text()}")
+                sys.exit(f"{values} failed:\n{trial.log_file.read_text()}")
         return json.loads(Path(trial.folder, "summary.json").read_text())
 
 
@@ -103,7 +102,8 @@ def main() -> None:
     for name, rate in ({"Emulator ceiling": limit} | rivals).items():
         show(name, rate)
     for flags in ON_A_GPU if gpu else ON_A_CPU:
-        summary = gmac(copies, seconds, flags)
+        workload = {"env": "Pong", "preset": "paper", "network": "nature", "envs": copies}
+        summary = steady_summary(workload | dict(f.split("=") for f in flags.split()), seconds)
         first_step = f"first step at {summary['startup_seconds']:.1f} s"
         show(f"gmac-dist {flags}", summary["steps_per_second"], first_step)
 

@@ -1,0 +1,51 @@
+"""Prints settings.md from the settings themselves. `make docs` runs it."""
+
+from gmac_dist.cli.flags import value_hint
+from gmac_dist.config import Request
+from gmac_dist.config.settings import RESUMABLE, SETTING_GROUPS, Resources
+from gmac_dist.experiments.arms import shown
+
+INTRODUCTION = """# Settings
+
+<!-- Made by `make docs` from gmac_dist/config. Edit it there. -->
+
+Each setting is a flag (`--target-score 18`), a key in a settings file (`target_score: 18`) and a
+keyword in Python (`target_score=18`). Those marked * may change when a run is resumed.
+
+The defaults shown are PPO's. Other algorithms have some of their own, and a run's `config.yaml`
+shows what it got. Images that are not Atari's have their rewards normalised rather than clipped."""
+
+COLUMNS = {
+    "Vectors": ("cpu", False),
+    "Atari, `cpu`": ("cpu", True),
+    "Atari, `gpu`": ("gpu", True),
+    "Atari, `paper`": ("paper", True),
+}
+
+
+def row(*cells: str) -> str:
+    return "| " + " | ".join(cells) + " |"
+
+
+def main() -> None:
+    presets = {
+        title: Request.parse({"env": "any", "preset": preset}).resolve(
+            "cpu", images=atari, atari=atari
+        )
+        for title, (preset, atari) in COLUMNS.items()
+    }
+    print(INTRODUCTION)
+    for group in (*SETTING_GROUPS, Resources):
+        defaults = {"Default": Resources()} if group is Resources else presets
+        print(f"\n## {group.__doc__.capitalize()}\n")
+        print(row("Setting", "Meaning", *defaults))
+        print("|---" * (2 + len(defaults)) + "|")
+        for name, field in group.model_fields.items():
+            choices = value_hint(name, field.annotation).split("|")
+            listed = f" One of `{'`, `'.join(choices)}`." if len(choices) > 1 else ""
+            values = (shown(getattr(each, name)) for each in defaults.values())
+            print(row(f"`{name}`{'*' * (name in RESUMABLE)}", field.description + listed, *values))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,29 @@
+import re
+import runpy
+
+import pytest
+
+from gmac_dist.agent.critics import CRITICS
+from gmac_dist.config.settings import CRITIC_NAMES
+from tests.support import ROOT
+
+
+def test_the_settings_reference_is_current(capsys):
+    runpy.run_path(f"{ROOT}/docs/settings.py", run_name="__main__")
+    assert capsys.readouterr().out == (ROOT / "docs/settings.md").read_text(), "run `make docs`"
+
+
+def test_the_settings_offer_every_critic():
+    assert tuple(CRITICS) == CRITIC_NAMES
+
+
+@pytest.mark.parametrize(
+    "page", [ROOT / "README.md", *ROOT.glob("docs/*.md")], ids=lambda p: p.name
+)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            assert anchor in {re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings}
