@@ -24,7 +24,8 @@ def enclosing_run(path: Path) -> Path | None:
     """The outermost run folder that `path` lies in."""
     path = path.resolve()
     folders = (*reversed(path.parents), path)
-    return next((f for f in folders if any(f.glob("checkpoints/step-*.safetensors"))), None)
+    patterns = ("checkpoints/step-*.safetensors", "checkpoints/best.safetensors")
+    return next((f for f in folders for pattern in patterns if any(f.glob(pattern))), None)
 
 
 def _refuse_run_folders(name: str, search_path: list[str]) -> None:

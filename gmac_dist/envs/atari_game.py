@@ -17,20 +17,20 @@ class AtariGame(gymnasium.Env):
     render_mode = "rgb_array"
 
     def __init__(self, game: str, repeat_action_probability: float = 0.0, **options: Any) -> None:
-        self._stage = AtariStage(game, repeat_action_probability, True, **options)
+        self.stage = AtariStage(game, repeat_action_probability, True, **options)
         self.observation_space = Box(0, 255, STACK_SHAPE, np.uint8)
-        self.action_space = Discrete(len(self._stage.actions))
+        self.action_space = Discrete(len(self.stage.actions))
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict]:
         super().reset(seed=seed)
         if seed is not None:
-            return self._stage.reset(seed), {}
-        return self._stage.start_after(int(self.np_random.integers(MOST_NOOPS))), {}
+            return self.stage.reset(seed), {}
+        return self.stage.start_after(int(self.np_random.integers(MOST_NOOPS))), {}
 
     def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict[str, bool]]:
-        stack, reward, return_ends, over = self._stage.step(int(action))
+        stack, reward, return_ends, over = self.stage.step(int(action))
         flags = over and return_ends, over and not return_ends
         return stack, reward, *flags, {LOST_LIFE: return_ends and not over}
 
     def render(self) -> Any:
-        return self._stage.picture()
+        return self.stage.picture()

@@ -79,11 +79,16 @@ class AtariStage:
         return _Mark(self._emulator.cloneState(), self._stack)
 
     def return_to(self, mark: _Mark, seed: int) -> np.ndarray:
-        if self._sticky_actions:  # Nothing else is left to chance, and seeding is slow.
-            self._load(seed)
         self._emulator.restoreState(mark.state)
+        self.reseed(seed)
         self._stack = mark.stack
         return self._stack
+
+    def reseed(self, seed: int) -> None:
+        if self._sticky_actions:  # Nothing else is left to chance, and seeding is slow.
+            state = self._emulator.cloneState()
+            self._load(seed)
+            self._emulator.restoreState(state)
 
     def close(self) -> None:
         pass

@@ -7,7 +7,7 @@ import gymnasium
 import numpy as np
 from gymnasium.utils.env_checker import data_equivalence
 
-from gmac_dist.envs.atari_game import LOST_LIFE
+from gmac_dist.envs.atari_game import LOST_LIFE, AtariGame
 from gmac_dist.envs.stage import Beat
 from gmac_dist.errors import RefusedError
 
@@ -55,6 +55,8 @@ class GymStage:
                 "be put back to a state. Draw its chances from self.np_random, or pass --states 0."
             )
         self._env.unwrapped.np_random = np.random.default_rng(seed)
+        if isinstance(game := self._env.unwrapped, AtariGame):
+            game.stage.reseed(seed)
         return self._observation
 
     def close(self) -> None:

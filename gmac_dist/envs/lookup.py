@@ -38,9 +38,11 @@ def find_task(
             return AtariTask.of(name, *protocol)
         game, options = protocol[0], {"repeat_action_probability": protocol[1], **keywords}
         return GymTask.of(name, Recipe(partial(AtariGame, game), options, wrapping))
-    if spec := _registered(bare):
+    is_callable = callable(getattr(module, bare, None))
+    # The module's own Pendulum is not Gymnasium's Pendulum-v1.
+    if (spec := _registered(bare)) and not (is_callable and _is_gymnasiums(spec)):
         return GymTask.of(name, Recipe(_maker(name, spec), dict(keywords), wrapping, can_draw=True))
-    if callable(getattr(module, bare, None)):
+    if is_callable:
         return GymTask.of(name, Recipe(consent.load("env", env), dict(keywords), wrapping))
     known = [
         *map(rom_id_to_name, _games().values()),
@@ -80,6 +82,10 @@ def _registered(name: str) -> EnvSpec | None:
     if version is None:
         version = find_highest_version(namespace, base)
     return gymnasium.registry.get(get_env_id(namespace, base, version))
+
+
+def _is_gymnasiums(spec: EnvSpec) -> bool:
+    return str(spec.entry_point).startswith("gymnasium.")
 
 
 def _is_stock_atari(spec: EnvSpec) -> bool:

@@ -41,7 +41,8 @@ def parse_arms(common: Values, vary: Vary) -> list[Values]:
             or not (values := list(listed))
         ):
             raise RefusedError(f"To vary {name}, give a list of values, not {listed!r}.")
-        choices[name] = [Request.parse(common | {name: v}).as_values().get(name) for v in values]
+        spelt = ("none" if value is None else value for value in values)
+        choices[name] = [Request.parse(common | {name: value}).as_values()[name] for value in spelt]
         if len(set(map(str, choices[name]))) < len(values):
             raise RefusedError(f"Varying {name} lists a value twice.")
         if name in ROLES and re.search(r"'<\w+>'", str(choices[name])):

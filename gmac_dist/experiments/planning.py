@@ -2,7 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 
-from gmac_dist.config import Resources
+from gmac_dist.config import Resources, Settings
+from gmac_dist.config.consent import ROLES
+from gmac_dist.config.names import is_code
 from gmac_dist.config.presets import Values
 from gmac_dist.envs.task import Task
 from gmac_dist.errors import RefusedError
@@ -29,10 +31,25 @@ def plan_entries(
     shapes = {}
     for env, task in tasks.items():
         for arm in arms:
-            settings = resolve_arm(common | {"env": env}, arm, arms, task, device)
-            shapes[f"{folder_name(env)}/{folder_name(label(arm))}"] = Shape(arm, settings, task)
+            name = f"{folder_name(env)}/{folder_name(label(arm))}"
+            earlier = (
+                _defaults_of(stored.entries[name], common)
+                if stored and name in stored.entries
+                else {}
+            )
+            settings = resolve_arm(earlier | common | {"env": env}, arm, arms, task, device)
+            shapes[name] = Shape(arm, settings, task)
     share = stored.share if stored else fixed_share(list(shapes.values()), backend)
     return share, {name: _entry(shape, common, share, backend) for name, shape in shapes.items()}
+
+
+def _defaults_of(entry: Entry, common: Values) -> Values:
+    """A study goes on with the defaults that it began with, even if a later version has others."""
+    names = entry.values.keys() & Settings.model_fields.keys() - {*entry.given}
+    if common.keys() & {"envs", "rollout", "batch"}:
+        names -= {"batch", *["rollout"] * ("batch" in common)}  # They follow from what was given.
+    code = {"wrappers"} | {role for role in ROLES if is_code(str(entry.values[role]))}
+    return {name: entry.values[name] for name in names - code}
 
 
 def _entry(shape: Shape, common: Values, share: Values, backend: Backend) -> Entry:
@@ -47,4 +64,4 @@ def _entry(shape: Shape, common: Values, share: Values, backend: Backend) -> Ent
             f"{workers} workers cannot share {envs} copies evenly, so async batches would differ "
             "from sync ones. Make --envs a multiple of --workers."
         )
-    return Entry(arm=shape.arm, values=values)
+    return Entry(arm=shape.arm, values=values, given=sorted(common | shape.arm))

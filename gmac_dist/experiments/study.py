@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ValidationError
 
+from gmac_dist.config.settings import ADDED_LATER
 from gmac_dist.errors import RefusedError
 from gmac_dist.experiments.arms import label, shown
 from gmac_dist.runs.files import write_atomically
@@ -18,6 +19,10 @@ class Entry(BaseModel):
 
     arm: dict[str, Any]
     values: dict[str, Any]  # Every setting but the seed, with the machine's share.
+    given: list[str] = []  # The settings that the user chose. The rest were defaults.
+
+    def model_post_init(self, context: Any) -> None:
+        self.values |= {name: v for name, v in ADDED_LATER.items() if name not in self.values}
 
 
 class Study(BaseModel):
@@ -42,12 +47,12 @@ class Study(BaseModel):
         if not (common := self.entries.keys() & more.entries.keys()):
             raise _another("it has none of these environments and arms")
         for folder in common:
-            old, new = self.entries[folder], more.entries[folder]
+            old, new = self.entries[folder].values, more.entries[folder]
             for name in (
-                name for name, value in new.values.items() if old.values.get(name, value) != value
+                name for name, value in new.values.items() if old.get(name, value) != value
             ):
                 raise _another(
-                    f"for {label(old.arm)} its {name} is {shown(old.values[name])}, "
+                    f"for {label(new.arm)} its {name} is {shown(old[name])}, "
                     f"not {shown(new.values[name])}"
                 )
         seeds = sorted({*self.seeds, *more.seeds})

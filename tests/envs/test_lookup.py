@@ -59,7 +59,16 @@ def test_a_stored_factory_needs_consent_and_a_stored_id_does_not():
 @pytest.mark.parametrize(("folder", "name"), [(".", "run.planted"), ("run", "planted")])
 def test_nothing_is_imported_from_a_run_folder(stored_run, monkeypatch, folder, name):
     (stored_run / "planted.py").write_text("raise SystemExit('their code ran')")
+    if folder == ".":  # A run may be passed on with its best checkpoint alone.
+        for file in stored_run.glob("checkpoints/step-*"):
+            file.unlink()
     monkeypatch.chdir(stored_run.parent / folder)
     monkeypatch.setattr(sys, "path", sys.path.copy())
     with pytest.raises(RefusedError, match="inside the run folder"):
         find_task(f"{name}:CartPole-v1", Consent())
+
+
+def test_a_class_named_like_one_of_gymnasiums_ids_is_the_users_own(monkeypatch):
+    monkeypatch.setattr(toys, "Pendulum", toys.Toy, raising=False)
+    assert make_task("tests.toys:Pendulum").spaces.action == Discrete(2)
+    assert make_task("tests.toys:Pendulum-v1").spaces.action != Discrete(2)

@@ -1,5 +1,3 @@
-from functools import partial
-
 import numpy as np
 import pytest
 from ale_py.vector_env import AtariVectorEnv
@@ -9,8 +7,8 @@ from tests.support import make_job
 from tests.toys import Noisy, Toy
 
 
-def stage_of(env):
-    job = make_job(env)
+def stage_of(env, **settings):
+    job = make_job(env, **settings)
     return job.task.stage(job.settings, pictures=False)
 
 
@@ -49,9 +47,12 @@ def test_another_stage_goes_on_from_a_mark_as_the_first_did(env):
         np.testing.assert_equal(second.step(action), first.step(action))
 
 
-@pytest.mark.parametrize("env", [partial(Noisy, length=99), "ALE/Pong-v5"], ids=["toy", "sticky"])
-def test_chance_after_a_mark_follows_the_new_seed(env):
-    stage = stage_of(env)
+@pytest.mark.parametrize(
+    ("env", "keywords"),
+    [(Noisy, {"length": 99}), ("ALE/Pong-v5", {}), ("Pong", {"repeat_action_probability": 0.25})],
+)
+def test_chance_after_a_mark_follows_the_new_seed(env, keywords):
+    stage = stage_of(env, env_kwargs=keywords)
     stage.reset(0)
     for _ in range(30):
         stage.step(0)

@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 
 import pandas as pd
 import pytest
@@ -36,6 +37,7 @@ def test_a_killed_study_finishes_without_repeating_a_run_and_goes_on_past_a_fail
     assert changed.returncode == 2
     assert "its gamma is 0.99, not 0.5" in changed.stderr
     assert main([*map(str, study), "--precision", "float32"]) == 2
+    assert main([str(word) for word in study if word not in ("--steps", "20k")]) == 2
 
 
 def test_sync_waits_for_a_straggler_and_async_does_not(out):
@@ -68,7 +70,7 @@ def test_nothing_follows_a_varied_schedule(common):
     arms, task = parse_arms(common, ["schedule=sync,pipelined,async"]), make_task("CartPole-v1")
     resolved = [resolve_arm(common, arm, arms, task, "cpu") for arm in arms]
     assert [settings.schedule for settings in resolved] == ["sync", "pipelined", "async"]
-    assert len({settings.model_copy(update={"schedule": "sync"}) for settings in resolved}) == 1
+    assert len({settings.model_dump_json(exclude={"schedule"}) for settings in resolved}) == 1
     assert resolved[2].batch == resolved[2].envs * resolved[2].rollout
 
 
@@ -122,3 +124,19 @@ def test_runs_share_neither_a_core_nor_a_gpu(monkeypatch, device, side_by_side):
         len({core for run in runs for core in run.lease.cores}) == 3 * len(runs) == 3 * side_by_side
     )
     assert {run.lease.gpu for run in runs} == ({"4", "7"} if device == "cuda" else {None})
+
+
+def test_a_study_from_an_earlier_version_keeps_its_defaults_and_refuses_others(out, capsys):
+    """The stored plan is for `compare Pong --vary critic=gmac,scalar --seeds 1 --steps 1M`."""
+    shutil.copytree(ROOT / "tests/runs/stored/study-format-1", out)
+    study = f"compare Pong --vary critic=gmac,scalar --seeds 2 --steps 1M --dry-run --out {out}"
+    assert main(study.split()) == 0
+    for change, message in (("--lstm 8", "lstm is 0, not 8"), ("--lr 1e-3", "lr is 0.0005, not")):
+        assert main(f"{study} {change}".split()) == 2
+        assert message in capsys.readouterr().err
+
+
+def test_values_to_vary_may_hold_commas_or_be_none():
+    arms = parse_arms({"env": "Pong"}, ["wrappers=none,a:B(x=1, y=2)"])
+    assert arms == parse_arms({"env": "Pong"}, {"wrappers": [None, "a:B(x=1, y=2)"]})
+    assert arms == [{"wrappers": []}, {"wrappers": ["a:B(x=1, y=2)"]}]

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import torch
+from ray.rllib.algorithms.ppo import PPOConfig
 from ray.rllib.env.single_agent_episode import SingleAgentEpisode
 
 from gmac_dist.rllib import GMACConfig
@@ -19,6 +20,7 @@ def test_the_targets_mean_is_rllibs_own_value_target(model):
     config.training(gamma=0.9, lambda_=0.7, particles=4096, components=3).rl_module(
         model_config=model
     )
+    config = PPOConfig().update_from_dict(config.to_dict())  # As Ray Tune does.
     learner, generator = config.build_learner(), np.random.default_rng(0)
     (module,) = learner.module.values()
     assert module.critic.linear.out_features == 3 * 3
