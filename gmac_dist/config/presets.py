@@ -24,7 +24,6 @@ _VECTOR_ALGOS: dict[str, Values] = {
 # Standardised advantages blow up the noise of the first updates, and the policy stops exploring.
 # Raw ones are about a fifth of that size, so the critic's weight and the entropy's are lower too.
 _IMAGE_PPO: Values = {
-    "rollout": 32,
     "minibatch": 256,
     "epochs": 2,
     "optimizer": "muon",
@@ -37,13 +36,13 @@ _IMAGE_PPO: Values = {
 }
 _IMAGE_ALGOS: dict[str, dict[str, Values]] = {
     "cpu": {
-        "ppo": _IMAGE_PPO | {"envs": 32},
+        "ppo": _IMAGE_PPO | {"envs": 32, "rollout": 32},
         "a2c": {"envs": 32, "rollout": 8, "lr": 7e-4},
         "a3c": {"envs": 32, "rollout": 8, "lr": 5e-4},
         "impala": {"envs": 32, "rollout": 8, "lr": 7e-4},
     },
     "gpu": {
-        "ppo": _IMAGE_PPO | {"envs": 32},
+        "ppo": _IMAGE_PPO | {"envs": 64, "rollout": 16},
         "a2c": {"envs": 64, "rollout": 8, "lr": 7e-4},
         "a3c": {"envs": 64, "rollout": 8, "lr": 5e-4},
         "impala": {"envs": 64, "rollout": 8, "lr": 7e-4},

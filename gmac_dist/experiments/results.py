@@ -102,7 +102,7 @@ def load_study(folder: Path) -> list[Result]:
     return results
 
 
-def load_any(paths: Sequence[Path], episodes: int, trust: bool) -> list[Result]:
+def load_any(paths: Sequence[Path], episodes: int, trust: bool = False) -> list[Result]:
     """Every run in or under `paths`. Loose runs are evaluated here, unless they have been."""
     results, loose = [], False
     folders = list(dict.fromkeys(found for path in paths for found in _search(path)))

@@ -11,6 +11,7 @@ from tests.toys import BigImages
 def test_results_in_flight_are_bounded_and_nothing_spills(out):
     with embedded_ray(actors=4, gpus=0, object_store_bytes=200 * 2**20):
         settings = {"schedule": "async", "envs": 6, "rollout": 64, "batch": 1}
+        settings["straggler_delay"] = 1e-6  # Pins the slots, and so the size of a chunk.
         run = gmac_dist.train(BigImages, workers=3, steps=7000, out=out, **settings)
         store = get_memory_info_reply(get_state_from_address(ray.get_runtime_context().gcs_address))
     summary, stats = run.summary, store.store_stats

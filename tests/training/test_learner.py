@@ -98,12 +98,13 @@ def test_payload_and_worker_count_do_not_change_the_experiment(algo, critic):
         "quantiles": 4,
     }
     common |= {"minibatch": 50} if algo == "ppo" else {}
+    common |= {"epochs": 1} if critic == "iqac" else {}  # Its ReLUs make rounding grow.
     reference_tally, reference = train(**common)
     for send in ("rollouts", "gradients"):
         tally, snapshot = train(workers=3, send=send, **common)
         assert tally.recent_scores == reference_tally.recent_scores
         for name, array in reference.section("model").items():
-            np.testing.assert_allclose(snapshot.section("model")[name], array, atol=1e-4)
+            np.testing.assert_allclose(snapshot.section("model")[name], array, atol=1e-5)
 
 
 def test_the_flat_optimiser_is_torchs_adam_after_clipping():
