@@ -2,23 +2,44 @@
 # Remakes the pictures in docs/images, and prints the figures that go with them.
 # Run it from the checkout, on a quiet machine. Needs pdftoppm and chromium.
 #
-#   benchmarks/figures.sh [learning] [schedules] [scaling]
+#   benchmarks/figures.sh [learning] [games] [critics] [schedules] [scaling]
 set -euo pipefail
 out=${OUT:-runs/figures}
 
 picture() { pdftoppm -png -r 110 -singlefile "$out/$1" "docs/images/$2"; }
 
-learning() {
-  gmac train Pong --target-score 18 --out "$out/pong" --resume
-  gmac train Breakout --steps 1M --out "$out/breakout" --resume
-  gmac train Pong --algo a2c --target-score 0.5 --out "$out/a2c" --resume
-  gmac train Pong --algo a3c --target-score 0.5 --out "$out/a3c" --resume
-  for run in pong breakout a2c a3c; do gmac eval "$out/$run"; done
-
+screenshot() {
   local flags=(--headless --disable-gpu --no-first-run --disable-background-networking)
   [[ $EUID != 0 ]] || flags+=(--no-sandbox)
-  chromium "${flags[@]}" --hide-scrollbars --window-size=1060,810 \
-    --screenshot=docs/images/run-report.png "$out/pong/report.html"
+  chromium "${flags[@]}" --hide-scrollbars --window-size="1060,$3" \
+    --screenshot="docs/images/$2.png" "$out/$1"
+}
+
+learning() {
+  for seed in 0 1 2; do
+    gmac train Pong --target-score 18 --seed $seed --out "$out/pong-$seed" --resume
+  done
+  gmac train Pong --algo a2c --target-score 0.5 --out "$out/a2c" --resume
+  gmac train Pong --algo a3c --target-score 0.5 --out "$out/a3c" --resume
+  for run in pong-{0,1,2} a2c a3c; do gmac eval "$out/$run"; done
+  screenshot pong-0/report.html run-report 810
+}
+
+games() {
+  gmac compare Qbert Seaquest SpaceInvaders --vary preset=cpu,paper --steps 1M --seeds 1 \
+    --workers 0 --out "$out/games"
+}
+
+critics() {
+  gmac study cost
+  [[ -d $out/tabular ]] || gmac study tabular --out "$out/tabular"
+  picture tabular/figures/distributions.pdf tabular
+  gmac compare Hopper-v5 --vary critic=gmac,scalar --seeds 3 --workers 0 --out "$out/hopper"
+  picture hopper/figures/scores.pdf hopper
+  gmac train Breakout --steps 500k --workers 0 --cpus-per-worker 1 --out "$out/breakout" --resume
+  gmac eval "$out/breakout"
+  gmac inspect "$out/breakout"
+  screenshot breakout/inspection.html inspect 1480
 }
 
 schedules() {
@@ -32,10 +53,12 @@ scaling() {
   picture scaling/figures/throughput.pdf scaling
 }
 
-(($#)) || set -- learning schedules scaling
+(($#)) || set -- learning games critics schedules scaling
 for part in "$@"; do
   case $part in
     learning) learning ;;
+    games) games ;;
+    critics) critics ;;
     schedules) schedules ;;
     scaling) scaling ;;
     *) echo "There is no part called $part." >&2 && exit 2 ;;
