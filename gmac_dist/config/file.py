@@ -1,5 +1,6 @@
 """Settings files: YAML whose top-level keys are the flags' names."""
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,9 @@ from gmac_dist.errors import RefusedError
 
 MAX_BYTES = 64 * 1024
 _NESTED = ("env_kwargs", "wrappers", "stragglers")
+_NO_BREAK = "\N{NO-BREAK SPACE}".encode()
+# Editors indent with tabs and web pages paste no-break spaces, and YAML takes neither.
+_ODD_SPACES = re.compile(rb"(?m)^(?:[ \t]|%b)+|:%b" % (_NO_BREAK, _NO_BREAK))
 
 
 def read_settings(path: Path) -> dict[str, Any]:
@@ -20,6 +24,7 @@ def read_settings(path: Path) -> dict[str, Any]:
             content = file.read(MAX_BYTES + 1)
         if len(content) > MAX_BYTES:
             raise ValueError(f"a settings file may hold at most {MAX_BYTES // 1024} KiB")
+        content = _ODD_SPACES.sub(lambda m: m[0].replace(_NO_BREAK, b" ").expandtabs(4), content)
         require_shallow(content)
         values: dict[str, Any] = {}
         for key, value in _pairs(yaml.compose(content, PlainLoader)):

@@ -24,7 +24,7 @@ from gmac_dist.runs.folder import RunFolder
 from gmac_dist.runs.logs import EPISODES_FILE
 from gmac_dist.training.tally import TARGET_WINDOW
 
-_LIMITS = ("steps", "seconds", "target_score")
+_LIMITS = ("steps", "seconds", "target_score", "callback")
 _FAULTS = ("workers_lost", "learner_restarts", "slot_moves", "resumes")
 
 

@@ -39,6 +39,7 @@ def test_files_as_people_save_them(tmp_path, content):
     [
         "env_kwargs:\n  g: 1e-3\n  id: '1e3'\n  size: [2, 3]\nwrappers:\n- a:B(x=1, y=2)\n- c:D\n",
         "env_kwargs: {g: 0.001, id: '1e3', size: [2, 3]}\nwrappers: ['a:B(x=1, y=2)', 'c:D']",
+        "env_kwargs:\n\tg:\xa01e-3\n\tid: '1e3'\n\tsize: [2, 3]\nwrappers: a:B(x=1, y=2), c:D",
         "env-kwargs: g=1e-3, id='1e3', size=(2, 3)\nwrappers: a:B(x=1, y=2), c:D",
     ],
 )
