@@ -39,7 +39,7 @@ critics() {
   gmac train Breakout --steps 500k --workers 0 --cpus-per-worker 1 --out "$out/breakout" --resume
   gmac eval "$out/breakout"
   gmac inspect "$out/breakout"
-  screenshot breakout/inspection.html inspect 1480
+  screenshot breakout/inspection.html inspect 1230
 }
 
 schedules() {
