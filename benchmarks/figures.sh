@@ -35,7 +35,6 @@ critics() {
   [[ -d $out/tabular ]] || gmac study tabular --out "$out/tabular"
   picture tabular/figures/distributions.pdf tabular
   gmac compare Hopper-v5 --vary critic=gmac,scalar --seeds 3 --workers 0 --out "$out/hopper"
-  picture hopper/figures/scores.pdf hopper
   gmac train Breakout --steps 500k --workers 0 --cpus-per-worker 1 --out "$out/breakout" --resume
   gmac eval "$out/breakout"
   gmac inspect "$out/breakout"

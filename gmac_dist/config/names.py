@@ -31,7 +31,7 @@ def name_of(code: str | Code) -> str:
     if isinstance(code, partial) and not code.args and _is_plain(code.keywords):
         arguments = ", ".join(f"{key}={value!r}" for key, value in code.keywords.items())
         if not (inner := name_of(code.func)).startswith("<"):
-            return f"{inner}({arguments})"
+            return f"{inner.removesuffix('()')}({arguments})"
     module, name = (
         getattr(code, "__module__", ""),
         getattr(code, "__qualname__", type(code).__name__),

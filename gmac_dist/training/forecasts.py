@@ -43,8 +43,8 @@ class OpenForecasts:
         columns = np.flatnonzero(settled)
         at = last[columns], columns
         rest = discounts[at] * cut[at] / reward_gain
-        own = (field[columns] for field in (self._predictions, self._gains, self._earned))
-        return list(map(Forecast, *own, rollout.predictions[at], rest))
+        own = (field[columns].tolist() for field in (self._predictions, self._gains, self._earned))
+        return list(map(Forecast, *own, rollout.predictions[at].tolist(), rest.tolist()))
 
 
 class Scorecard:
@@ -61,8 +61,7 @@ class Scorecard:
         if not self._latest:
             return None
         predictions, gains, earned, rest, weights = (
-            torch.tensor(np.array(field), dtype=torch.float32)
-            for field in zip(*self._latest, strict=True)
+            torch.tensor(field, dtype=torch.float32) for field in zip(*self._latest, strict=True)
         )
         tails = self._distribution(rest).sample(1, self._generator).squeeze(-1)
         forecasts = self._distribution(predictions).scaled(1 / gains.unsqueeze(-1))

@@ -56,12 +56,15 @@ class Ending(NamedTuple):
 
 
 class Forecast(NamedTuple):
-    """A critic's prediction, and the return that followed: `earned`, plus a draw for any rest."""
+    """A critic's prediction, and the return that followed: `earned`, plus a draw for any rest.
 
-    prediction: np.ndarray
+    The learner keeps these. An array would keep its whole chunk in the object store.
+    """
+
+    prediction: list[float]
     reward_gain: float  # The prediction's units.
     earned: float
-    rest: np.ndarray  # The prediction where the return was cut short.
+    rest: list[float]  # The prediction where the return was cut short.
     rest_weight: float
 
 

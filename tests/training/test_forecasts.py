@@ -35,6 +35,6 @@ def test_forecasts_meet_the_returns_that_followed_them(length):
         else:
             endings.add("horizon")
         assert (forecast.earned, forecast.rest_weight) == pytest.approx((earned, discount / 2))
-        assert forecast.rest.tolist() == [t, copy]
+        assert forecast.rest == [t, copy]
     assert endings == {"truncated", "terminated", "horizon"}
     assert len(forecasts) >= copies * steps // (horizon + 1 + length)
