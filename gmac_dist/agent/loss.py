@@ -46,9 +46,12 @@ def actor_critic_loss(
     else:
         policy = policy_gradient_loss(log_probs, samples.advantages)
     critic = model.critic.loss(features, samples.targets)
-    loss = policy + settings.value_weight * critic - settings.entropy_weight * entropy
+    loss = policy.add(critic, alpha=settings.value_weight)
+    if settings.entropy_weight:
+        loss = loss.sub(entropy, alpha=settings.entropy_weight)
 
     with torch.no_grad():
-        kl, clipped = ratios - 1 - log_ratios, ((ratios - 1).abs() > settings.clip).float()
+        changes = log_ratios.expm1()
+        kl, clipped = changes - log_ratios, changes.abs_().gt_(settings.clip)
         metrics = torch.stack([policy, critic, entropy, kl, clipped]).mean(1)
     return loss.mean(), metrics

@@ -33,10 +33,13 @@ class Scaling(nn.Module):
 
     def forward(self, numbers: Tensor, dtype: torch.dtype) -> Tensor:
         """Only images are exact in a `dtype` of 16 bits."""
-        inputs = numbers.to(torch.float32 if self._layout.vector_size else dtype, copy=True)
-        torch.addcmul(self.offset.to(inputs.dtype), inputs, self.gain.to(inputs.dtype), out=inputs)
+        layout = self._layout
+        if not layout.vector_size:
+            inputs = numbers.to(dtype, copy=True)
+            return torch.addcmul(self.offset.to(dtype), inputs, self.gain.to(dtype), out=inputs)
+        inputs = torch.addcmul(self.offset, numbers, self.gain)
         if self._limited:
-            inputs[:, : self._layout.vector_size].clamp_(-_LIMIT, _LIMIT)
+            (inputs[:, : layout.vector_size] if layout.images else inputs).clamp_(-_LIMIT, _LIMIT)
         return inputs
 
     def fit_observations(self, moments: Moments) -> None:

@@ -9,6 +9,7 @@ from typing import TypeVar
 import torch
 from torch import Tensor, nn
 
+from gmac_dist.agent.dense import tanh_layers
 from gmac_dist.envs.observations import Layout
 
 _Layer = TypeVar("_Layer", nn.Linear, nn.Conv2d)
@@ -67,6 +68,12 @@ class DenseTorso(nn.Sequential):
         super().__init__(nn.Flatten())
         for inputs, outputs in pairwise((math.prod(shape), *widths)):
             self.extend([orthogonal(nn.Linear(inputs, outputs)), nn.Tanh()])
+        self.plain = False
+
+    def forward(self, input: Tensor) -> Tensor:
+        layers = (layer for layer in self if isinstance(layer, nn.Linear))
+        parameters: list[Tensor] = [p for layer in layers for p in (layer.weight, layer.bias)]
+        return tanh_layers(input.flatten(1), parameters, plain=self.plain)
 
 
 class _Permute(nn.Module):

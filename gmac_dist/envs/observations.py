@@ -78,9 +78,12 @@ class Layout:
         """Of the numbers that the network takes."""
         self.shape = (size + 3 * self.vector_size,) if self.packed else self.input_shape
         """Of the array that is stored."""
+        self._flat = isinstance(space, Box) and len(space.shape) == 1
 
     def encode(self, observation: Any) -> np.ndarray:
         """Up to its dtype, unless it is packed."""
+        if self._flat and getattr(observation, "shape", None) == self.shape:
+            return observation
         if not self.nested:
             return self.leaves[0].encode(observation)
         return self.join([leaf.within(observation) for leaf in self.leaves])

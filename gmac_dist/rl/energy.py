@@ -8,15 +8,21 @@ from torch import Tensor
 
 from gmac_dist.rl.mixture import GaussianMixture
 
+_LOG2_E, _LOG2_ROOT_PI = math.log2(math.e), math.log2(math.pi) / 2
+
 
 def energy_distance(p: GaussianMixture, q: GaussianMixture) -> Tensor:  # [...]
     """2 E|X - Y| - E|X - X'| - E|Y - Y'|, which is twice the squared Cramer distance."""
-    return energy_loss(p, q) - _mean_gap(q, q)
+    return energy_loss(p, q) - energy_loss(q, q)
 
 
 def energy_loss(prediction: GaussianMixture, target: GaussianMixture) -> Tensor:  # [...]
-    """The energy distance without the target's own term, which costs M^2 and has no gradient."""
-    return 2 * _mean_gap(prediction, target) - _mean_gap(prediction, prediction)
+    """The energy distance without the target's own term, which costs M^2 and has no gradient.
+
+    Both have the same leading shape. The target is a constant.
+    """
+    # Components go first, so that every pass runs along the batch, which is long.
+    return _EnergyLoss.apply(*(part.movedim(-1, 0) for part in (*prediction, *target)))
 
 
 def sample_energy_loss(prediction: Tensor, target: Tensor) -> Tensor:  # [..., M] -> [...]
@@ -24,29 +30,37 @@ def sample_energy_loss(prediction: Tensor, target: Tensor) -> Tensor:  # [..., M
     return (2 * (prediction - target).abs() - (prediction - prediction.roll(1, -1)).abs()).mean(-1)
 
 
-def _mean_gap(p: GaussianMixture, q: GaussianMixture) -> Tensor:
-    """E|X - Y| for independent X ~ p and Y ~ q."""
-    gaps = _FoldedNormalMean.apply(
-        p.means.unsqueeze(-1) - q.means.unsqueeze(-2),
-        p.variances.unsqueeze(-1) + q.variances.unsqueeze(-2),
-    )
-    return ((gaps * q.weights.unsqueeze(-2)).sum(-1) * p.weights).sum(-1)
+class _EnergyLoss(torch.autograd.Function):
+    """One table serves both terms: the K predicted components against themselves and the targets.
 
-
-class _FoldedNormalMean(torch.autograd.Function):
-    """E|N(mean, variance)|. Both derivatives fall out of the forward pass, so they are kept."""
+    A pair's gap is the folded-normal mean. Its derivatives fall out on the way, so they are kept.
+    """
 
     @staticmethod
-    def forward(ctx: Any, mean: Tensor, variance: Tensor) -> Tensor:
-        width = (2 * variance).clamp_(min=1e-30).sqrt_()
+    def forward(ctx: Any, *parts: Tensor) -> Tensor:
+        count = len(parts[0])
+        shares, means, variances = map(torch.cat, zip(parts[:3], parts[3:], strict=True))
+        weights = shares[:count].clone()
+        shares[:count].neg_()
+
+        offsets = means[:count, None] - means  # [K, K + M, ...]
+        doubled = variances.mul_(2).clamp_(min=1e-30)
+        sharpness = (doubled[:count, None] + doubled).rsqrt_()
         # Beyond 6 nothing changes, even in float64, and exp would slow down on denormals.
-        z = (mean / width).clamp_(-6, 6)
-        sign = z.erf()
-        bump = z.square_().neg_().exp_().div_(math.sqrt(math.pi))
-        ctx.save_for_backward(sign, bump / width)
-        return torch.addcmul(mean * sign, width, bump)
+        z = (offsets * sharpness).clamp_(-6, 6)
+        signs = z.erf().mul_(shares)
+        bumps = torch.addcmul(z.new_full((), -_LOG2_ROOT_PI), z, z, value=-_LOG2_E, out=z)
+        bumps.exp2_().mul_(shares)
+        gaps = offsets.mul_(signs).addcdiv_(bumps, sharpness)
+
+        # A component stands on both sides of its own term, which doubles that term's gradient.
+        by_weight = gaps.sum(1).mul_(2)
+        by_mean, by_variance = signs.sum(1), bumps.mul_(sharpness).sum(1)
+        ctx.save_for_backward(by_weight, by_mean.mul_(weights), by_variance.mul_(weights))
+        return (weights * (by_weight - gaps[:, :count].sum(1))).sum(0)
 
     @staticmethod
-    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, Tensor]:
-        by_mean, by_variance = ctx.saved_tensors
-        return upstream * by_mean, upstream * by_variance
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
+        by_weight, by_mean, by_variance = ctx.saved_tensors
+        twice = upstream + upstream
+        return upstream * by_weight, twice * by_mean, twice * by_variance, None, None, None

@@ -2,6 +2,7 @@
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 
 def policy_gradient_loss(log_probs: Tensor, advantages: Tensor) -> Tensor:
@@ -11,8 +12,10 @@ def policy_gradient_loss(log_probs: Tensor, advantages: Tensor) -> Tensor:
 
 def clipped_loss(ratios: Tensor, advantages: Tensor, clip: float) -> Tensor:
     """The PPO objective (Schulman et al. 2017)."""
-    return -torch.minimum(ratios * advantages, ratios.clamp(1 - clip, 1 + clip) * advantages)
+    costs = -advantages
+    losses, floors = ratios * costs, ratios.detach().clamp(1 - clip, 1 + clip).mul_(costs)
+    return torch.where(losses < floors, floors, losses)
 
 
 def standardize(advantages: Tensor) -> Tensor:
-    return (advantages - advantages.mean()) / (advantages.std(correction=0) + 1e-8)
+    return functional.layer_norm(advantages, advantages.shape, eps=1e-16)
