@@ -2,11 +2,11 @@
 
 import time
 
+from gmac_dist.actor_critic.replica import Replica
 from gmac_dist.config import Request
 from gmac_dist.driver.jobs import job_for, task_for
 from gmac_dist.runtime.compression import PackedRollout
 from gmac_dist.training.messages import Weights
-from gmac_dist.training.replica import Replica
 from gmac_dist.training.worker import Worker
 
 for game in ("Pong", "Breakout", "Qbert", "Seaquest"):

@@ -23,7 +23,7 @@ import numpy as np
 import torch
 from ale_py.vector_env import AtariVectorEnv
 
-from gmac_dist.agent.model import has_bfloat16
+from gmac_dist.agent.network import has_bfloat16
 from gmac_dist.experiments.trial import Trial
 from gmac_dist.machine import cpu_name, usable_cores
 

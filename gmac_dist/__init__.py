@@ -13,14 +13,18 @@ if TYPE_CHECKING:
     from gmac_dist.driver.export import export
     from gmac_dist.driver.resume import resume
     from gmac_dist.driver.saved import load
+    from gmac_dist.driver.saved_game import load_agent
+    from gmac_dist.driver.selfplay import self_play
     from gmac_dist.driver.train import train
     from gmac_dist.experiments.compare import compare
     from gmac_dist.rl.mixture import GaussianMixture
     from gmac_dist.runs.run import Run
+    from gmac_dist.selfplay.agent import GameAgent
 
 __all__ = [
     "Critic",
     "Experience",
+    "GameAgent",
     "GaussianMixture",
     "GmacError",
     "Policy",
@@ -32,7 +36,9 @@ __all__ = [
     "evaluate",
     "export",
     "load",
+    "load_agent",
     "resume",
+    "self_play",
     "sr_lambda_targets",
     "train",
 ]
@@ -41,6 +47,7 @@ __all__ = [
 _HOMES = {
     "Critic": "agent.critics.base",
     "Experience": "agent.critics.base",
+    "GameAgent": "selfplay.agent",
     "GaussianMixture": "rl.mixture",
     "Policy": "agent.policy",
     "Run": "runs.run",
@@ -49,7 +56,9 @@ _HOMES = {
     "evaluate": "driver.evaluate",
     "export": "driver.export",
     "load": "driver.saved",
+    "load_agent": "driver.saved_game",
     "resume": "driver.resume",
+    "self_play": "driver.selfplay",
     "sr_lambda_targets": "agent.critics.base",
     "train": "driver.train",
 }

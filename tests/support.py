@@ -16,7 +16,6 @@ from gmac_dist.runs.checkpoints import read_checkpoint
 from gmac_dist.training.learner import Learner
 from gmac_dist.training.messages import Weights
 from gmac_dist.training.pool import LocalPool
-from gmac_dist.training.state import TrainingState, initial_snapshot
 from gmac_dist.training.worker import Worker
 
 ROOT = Path(__file__).parent.parent
@@ -38,7 +37,7 @@ def make_job(env, **settings):
 
 
 def first_weights(job):
-    return Weights(0, TrainingState(job, "cpu").replica.flat.values.numpy())
+    return Weights(0, job.update_rule("cpu").weights())
 
 
 def make_worker(job, slots=None, device="cpu", threads=1):
@@ -51,7 +50,7 @@ def make_learner(job, workers=1, device="cpu"):
     def open_pool(generation):
         return LocalPool(job, device, 1, generation, workers)
 
-    return Learner(job, device, initial_snapshot(job), open_pool)
+    return Learner(job, device, job.first_snapshot(), open_pool)
 
 
 def gmac(*arguments, **options):

@@ -3,18 +3,12 @@ import runpy
 
 import pytest
 
-from gmac_dist.agent.critics import CRITICS
-from gmac_dist.config.settings import CRITIC_NAMES
 from tests.support import ROOT
 
 
 def test_the_settings_reference_is_current(capsys):
     runpy.run_path(f"{ROOT}/docs/settings.py", run_name="__main__")
     assert capsys.readouterr().out == (ROOT / "docs/settings.md").read_text(), "run `make docs`"
-
-
-def test_the_settings_offer_every_critic():
-    assert tuple(CRITICS) == CRITIC_NAMES
 
 
 @pytest.mark.parametrize(

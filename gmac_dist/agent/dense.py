@@ -12,7 +12,7 @@ _LEAST_COLUMNS = 32
 
 
 def tanh_layers(inputs: Tensor, parameters: list[Tensor], *, plain: bool) -> Tensor:
-    """`parameters` are each layer's weight and bias. Only `plain` layers have second derivatives."""
+    """`parameters` are each layer's weight and bias. Second derivatives need `plain` layers."""
     plain = plain or torch.compiler.is_compiling() or not (_HAS_ONEDNN and inputs.is_cpu)
     if not plain and len(inputs) >= _LEAST_ROWS and inputs.dtype == torch.float32:
         return _TanhLayers.apply(inputs, *parameters)
@@ -31,7 +31,7 @@ class _TanhLayers(torch.autograd.Function):
         return activations[-1]
 
     @staticmethod
-    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
+    def backward(ctx: Any, upstream: Any) -> tuple[Tensor | None, ...]:
         saved = ctx.saved_tensors
         depth, gradients = len(saved) // 2, []
         for layer in reversed(range(depth)):

@@ -41,11 +41,11 @@ def actor_critic_loss(
     # The bound keeps exp finite for an action that the policy has since ruled in or out.
     log_ratios = (log_probs - samples.log_probs).clamp(-20, 20)
     ratios = log_ratios.exp()
-    if settings.algo == "ppo":
+    if settings.family == "ppo":
         policy = clipped_loss(ratios, samples.advantages, settings.clip)
     else:
         policy = policy_gradient_loss(log_probs, samples.advantages)
-    critic = model.critic.loss(features, samples.targets)
+    critic = model.critic_loss(features, samples.targets)
     loss = policy.add(critic, alpha=settings.value_weight)
     if settings.entropy_weight:
         loss = loss.sub(entropy, alpha=settings.entropy_weight)

@@ -1,80 +1,60 @@
-"""The actor-critic: one torso under an action head and a critic."""
+"""The actor-critic: an action head and a critic, on one torso or on one each."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
 from typing import Self
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from gmac_dist.agent.actions import build_action_head
-from gmac_dist.agent.critics import CRITICS
+from gmac_dist.agent.critics.action_values import ActionCritic
+from gmac_dist.agent.critics.base import Critic
 from gmac_dist.agent.memory import Memory
+from gmac_dist.agent.network import Network, seeded
 from gmac_dist.agent.own import OwnParts, own_critic, own_torso
 from gmac_dist.agent.scaling import Scaling
-from gmac_dist.agent.torsos import build_torso, is_convolutional
-from gmac_dist.config import Settings
+from gmac_dist.agent.torsos import TwinTorsos, build_torso, is_convolutional
+from gmac_dist.config import Settings, registry
 from gmac_dist.envs.spaces import Spaces
 from gmac_dist.rl.mixture import GaussianMixture
 
 _BUILT_IN = OwnParts()
 
 
-class ActorCritic(nn.Module):
+class ActorCritic(Network):
     def __init__(self, spaces: Spaces, settings: Settings, own: OwnParts = _BUILT_IN) -> None:
         super().__init__()
         layout, network = spaces.layout, settings.network
+
+        def new_torso() -> tuple[nn.Module, int]:
+            if own.network is None:
+                return build_torso(network, layout)
+            return own_torso(own.network, layout, network)
+
         self.scaling = Scaling(layout, settings.normalize_observations)
-        self.torso, features = (
-            own_torso(own.network, layout, network)
-            if own.network is not None
-            else build_torso(network, layout)
-        )
+        torso, features = new_torso()
+        self.torso = TwinTorsos(torso, new_torso()[0]) if settings.torsos == "separate" else torso
         self.memory = Memory(features, settings.lstm) if settings.lstm else None
-        self.memory_size, features = 2 * settings.lstm, settings.lstm or features
-        self.actor = build_action_head(features, spaces)
-        self.critic = (
-            own_critic(own.critic, features, settings)
-            if own.critic
-            else CRITICS[settings.critic](features, settings)
-        )
-        self.torso_dtype, self._convolutional = torch.float32, is_convolutional(network, layout)
+        self.memory_size, self._width = 2 * settings.lstm, settings.lstm or features
+        self.actor = build_action_head(self._width, spaces)
+        self.critic = self._build_critic(settings, own)
+        self.convolutional = is_convolutional(network, layout)
         # A CUDA graph would freeze whatever the user's code decides on the host.
-        theirs = (
-            part
-            for part, code in zip((self.torso, self.critic), own, strict=True)
-            if code is not None
-        )
-        self.capturable = all(getattr(part, "capturable", False) for part in theirs)
+        parts = zip((torso, self.critic), own, strict=True)
+        self.capturable = all(getattr(p, "capturable", False) for p, c in parts if c is not None)
 
     @classmethod
     def seeded(cls, spaces: Spaces, settings: Settings, own: OwnParts = _BUILT_IN) -> Self:
-        """Fresh weights from the run's seed. Torch's global generator is left as it was."""
-        # With more threads, the orthogonal initialisation would round differently.
-        with torch.random.fork_rng(devices=[]), torch_threads(1):
-            torch.default_generator.manual_seed(settings.seed)
+        with seeded(settings.seed):
             return cls(spaces, settings, own)
 
-    def place(self, device: str, precision: str) -> Self:
-        """Move to `device`. Only convolutional torsos gain from bfloat16; heads stay float32."""
-        wanted = precision == "bfloat16" or (precision == "auto" and has_bfloat16(device))
-        if wanted and self._convolutional:
-            self.torso_dtype = torch.bfloat16
-        return self.to(device)
+    def forward(self, observations: Tensor, torso: nn.Module | None = None) -> Tensor:
+        """Features [N, F], which reach the heads through `remember` or `unroll`.
 
-    @property
-    def device(self) -> torch.device:
-        return self.scaling.gain.device
-
-    def forward(self, observations: Tensor) -> Tensor:  # [N, ...] -> [N, features]
-        """The torso's features, which reach the heads through `remember` or `unroll`."""
-        inputs = self.scaling(self.scaling.unpack(observations), self.torso_dtype)
-        if self.torso_dtype == torch.float32:
-            return self.torso(inputs)
-        # A CUDA graph must cast the weights anew at every replay.
-        with torch.autocast(inputs.device.type, self.torso_dtype, cache_enabled=inputs.is_cpu):
-            return self.torso(inputs).float()
+        With separate torsos they are the actor's and then the critic's, unless `torso` picks one.
+        """
+        scaling = self.scaling
+        inputs = scaling(scaling.unpack(observations), self.torso_dtype)
+        return self.run_torso(self.torso if torso is None else torso, inputs)
 
     def remember(self, features: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:  # [B, ...]
         """One step on: what the heads take, and the new memory."""
@@ -91,38 +71,33 @@ class ActorCritic(nn.Module):
         memories = self.memory(features, memory, fresh)
         return memories[..., : self.memory_size // 2], memories
 
+    def predict(self, features: Tensor, keys: Tensor | None) -> Tensor:
+        """The critic's prediction for each state."""
+        outputs = self.critic(self._critics(features), keys)
+        if isinstance(self.critic, ActionCritic):
+            return self.critic.expected(outputs, *self.actor.options(features))
+        return outputs
+
+    def action_values(self, features: Tensor, actions: Tensor) -> Tensor:
+        assert isinstance(self.critic, ActionCritic)
+        outputs = self.critic(self._critics(features), None)
+        return self.critic.value_of(outputs, self.actor.encode(actions))
+
+    def critic_loss(self, features: Tensor, targets: Tensor) -> Tensor:
+        return self.critic.loss(self._critics(features), targets)
+
     def forecast(self, features: Tensor) -> GaussianMixture:
         """The return, in the environment's units."""
-        returns = self.critic.distribution(self.critic(features, None))
+        returns = self.critic.distribution(self.predict(features, None))
         return returns.scaled(1 / self.scaling.reward_gain)
 
-    def export(self) -> dict[str, np.ndarray]:
-        return {name: to_array(tensor) for name, tensor in self.state_dict().items()}
+    def _critics(self, features: Tensor) -> Tensor:
+        return features if features.shape[-1] == self._width else features[..., self._width :]
 
-    def restore(self, arrays: Mapping[str, np.ndarray]) -> Self:
-        self.load_state_dict({name: torch.tensor(array) for name, array in arrays.items()})
-        return self
-
-
-def has_bfloat16(device: str) -> bool:
-    """Whether the hardware computes in bfloat16 itself. Emulating it is slower than float32."""
-    if device == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
-    capabilities = torch.cpu.get_capabilities()
-    return bool(capabilities.get("avx512_bf16") or capabilities.get("amx_bf16"))
-
-
-def to_array(tensor: Tensor) -> np.ndarray:
-    """A contiguous copy on the host."""
-    return tensor.detach().to("cpu", memory_format=torch.contiguous_format, copy=True).numpy()
-
-
-@contextmanager
-def torch_threads(count: int) -> Iterator[None]:
-    """Torch's own default follows the host's cores, whatever this process was granted."""
-    before = torch.get_num_threads()
-    torch.set_num_threads(count)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(before)
+    def _build_critic(self, settings: Settings, own: OwnParts) -> Critic:
+        if own.critic:
+            return own_critic(own.critic, self._width, settings)
+        kind = registry.load(registry.CRITICS[settings.critic])
+        if issubclass(kind, ActionCritic):
+            return kind(self._width, settings, self.actor)
+        return kind(self._width, settings)

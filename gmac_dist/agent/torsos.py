@@ -33,7 +33,7 @@ class ConvTorso(nn.Sequential):
             layers += [orthogonal(nn.Conv2d(channels, width, kernel, stride)), nn.ReLU(True)]
             sides, channels = [(side - kernel) // stride + 1 for side in sides], width
         dense = orthogonal(nn.Linear(math.prod(sides) * channels, features))
-        super().__init__(_Permute(0, 3, 1, 2), *layers, _Permute(0, 2, 3, 1), nn.Flatten())
+        super().__init__(Permute(0, 3, 1, 2), *layers, Permute(0, 2, 3, 1), nn.Flatten())
         self.extend([dense, nn.ReLU(True)])
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
@@ -43,17 +43,17 @@ class ResidualTorso(nn.Sequential):
 
     def __init__(self, shape: tuple[int, ...], features: int) -> None:
         *sides, channels = shape
-        super().__init__(_Permute(0, 3, 1, 2))
+        super().__init__(Permute(0, 3, 1, 2))
         for width in (16, 32, 32):
             widen = orthogonal(nn.Conv2d(channels, width, 3, padding=1), gain=1)
-            self.extend([widen, nn.MaxPool2d(3, 2, 1), _Residual(width), _Residual(width)])
+            self.extend([widen, nn.MaxPool2d(3, 2, 1), Residual(width), Residual(width)])
             sides, channels = [(side + 1) // 2 for side in sides], width
         dense = orthogonal(nn.Linear(math.prod(sides) * channels, features))
-        self.extend([nn.ReLU(), _Permute(0, 2, 3, 1), nn.Flatten(), dense, nn.ReLU(True)])
+        self.extend([nn.ReLU(), Permute(0, 2, 3, 1), nn.Flatten(), dense, nn.ReLU(True)])
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
 
-class _Residual(nn.Sequential):
+class Residual(nn.Sequential):
     def __init__(self, width: int) -> None:
         first, second = (nn.Conv2d(width, width, 3, padding=1) for _ in range(2))
         # With a full gain, each of the six blocks would double the variance.
@@ -68,7 +68,7 @@ class DenseTorso(nn.Sequential):
         super().__init__(nn.Flatten())
         for inputs, outputs in pairwise((math.prod(shape), *widths)):
             self.extend([orthogonal(nn.Linear(inputs, outputs)), nn.Tanh()])
-        self.plain = False
+        self.plain = False  # See `tanh_layers`.
 
     def forward(self, input: Tensor) -> Tensor:
         layers = (layer for layer in self if isinstance(layer, nn.Linear))
@@ -76,7 +76,7 @@ class DenseTorso(nn.Sequential):
         return tanh_layers(input.flatten(1), parameters, plain=self.plain)
 
 
-class _Permute(nn.Module):
+class Permute(nn.Module):
     """Relabels axes without moving data: memory stays channels-last throughout."""
 
     def __init__(self, *axes: int) -> None:
@@ -102,6 +102,17 @@ class Branches(nn.Module):
         if self.vector:
             features.append(self.vector(inputs[:, : self._layout.vector_size]))
         return torch.cat(features, 1)
+
+
+class TwinTorsos(nn.Module):
+    """Separate networks for actor and critic, with their features side by side."""
+
+    def __init__(self, actor: nn.Module, critic: nn.Module) -> None:
+        super().__init__()
+        self.actor, self.critic = actor, critic
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return torch.cat([self.actor(inputs), self.critic(inputs)], 1)
 
 
 def split_leaves(inputs: Tensor, layout: Layout) -> list[Tensor]:

@@ -11,9 +11,11 @@ from gmac_dist.cli import (
     evaluate,
     export,
     inspect,
+    play,
     report,
     resume,
     scale,
+    selfplay,
     study,
     train,
 )
@@ -30,6 +32,8 @@ _COMMANDS = {
     "scale": scale,
     "report": report,
     "study": study,
+    "selfplay": selfplay,
+    "play": play,
     "doctor": doctor,
     "completion": completion,
 }

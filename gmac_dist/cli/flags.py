@@ -2,27 +2,34 @@
 
 import re
 from argparse import SUPPRESS, ArgumentParser, BooleanOptionalAction
-from collections.abc import Container
+from collections.abc import Container, Sequence
 from typing import Any, Literal, get_args, get_origin
 
 from gmac_dist.config.consent import ROLES
-from gmac_dist.config.settings import CRITIC_NAMES, NETWORK_NAMES, SETTING_GROUPS, Resources
+from gmac_dist.config.registry import ALGOS, CRITICS
+from gmac_dist.config.settings import NETWORK_NAMES, SETTING_GROUPS, Group, Resources
 
 _HINTS = {
     "address": "ADDRESS",
-    "critic": "|".join(CRITIC_NAMES),
+    "algo": "|".join(ALGOS),
+    "critic": "|".join(CRITICS),
     "env_kwargs": "KEY=VALUE,...",
     "network": "|".join(NETWORK_NAMES),
     "out": "DIR",
+    "records": "FILE",
     "stragglers": "I,J",
     "wandb": "PROJECT",
     "wrappers": "NAME,...",
 }
 
 
-def add_settings(parser: ArgumentParser, only: Container[str] | None = None) -> None:
+def add_settings(
+    parser: ArgumentParser,
+    only: Container[str] | None = None,
+    groups: Sequence[type[Group]] = SETTING_GROUPS,
+) -> None:
     parser._negative_number_matcher = re.compile(r"-\.?\d")  # So that -1e3 is not taken for a flag.
-    for model in (*SETTING_GROUPS, Resources):
+    for model in list[type[Group]]([*groups, Resources]):
         group = parser.add_argument_group(model.__doc__)
         for name, field in model.model_fields.items():
             if only is not None and name not in only:
@@ -52,13 +59,24 @@ def add_checkpoint(parser: ArgumentParser) -> None:
     parser.add_argument("--checkpoint", default="latest", metavar="latest|best", help=text)
 
 
-def add_config(parser: ArgumentParser) -> None:
+def add_config(parser: ArgumentParser, *, code: bool = True) -> None:
     parser.add_argument("--config", metavar="FILE", help="YAML settings. Flags win over them.")
-    parser.add_argument("--trust", action="store_true", help="Run the code that this file names.")
+    if code:
+        parser.add_argument("--trust", action="store_true", help="Run the code that it names.")
+
+
+def add_resume(parser: ArgumentParser) -> None:
+    text = "If --out holds a run of these settings, carry it on. For jobs that get restarted."
+    parser.add_argument("--resume", action="store_true", help=text)
+
+
+def add_simulations(parser: ArgumentParser) -> None:
+    text = "Of a self-play agent's search, per move. As in training unless given."
+    parser.add_argument("--simulations", metavar="N", help=text)
 
 
 def add_vary(parser: ArgumentParser) -> None:
-    text = "A setting and its values. Repeat it for every combination of several."
+    text = "A setting and its values. Repeat it for all combinations, or pair up as K+L=A+X,B+Y."
     parser.add_argument("--vary", action="append", default=[], metavar="KEY=A,B", help=text)
 
 

@@ -3,7 +3,7 @@
 from argparse import ArgumentParser
 from typing import Any
 
-from gmac_dist.cli.flags import add_config, add_settings
+from gmac_dist.cli.flags import add_config, add_resume, add_settings
 from gmac_dist.config import Request
 from gmac_dist.driver.command import Command
 from gmac_dist.machine import process_began
@@ -18,11 +18,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         help="An Atari game (Pong, beam_rider), a Gymnasium id, module:Id or module:factory.",
     )
     add_config(parser)
-    parser.add_argument(
-        "--resume",
-        action="store_true",
-        help="If --out holds a run of these settings, carry it on. For jobs that get restarted.",
-    )
+    add_resume(parser)
     add_settings(parser)
 
 

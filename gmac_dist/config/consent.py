@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self, TypedDict
 
-from gmac_dist.config.names import Code, load_code, name_of, split_list
+from gmac_dist.config.names import Code, load_code, means_nothing, name_of, split_list
 from gmac_dist.errors import RefusedError, suggestion
 
 ROLES = ("env", "wrappers", "network", "critic")
@@ -75,4 +75,4 @@ def listed_wrappers(wrappers: Any) -> list[Any]:
     """From one or a list. Text may itself hold several, between commas."""
     items = wrappers if isinstance(wrappers, list | tuple) else [wrappers]
     listed = (w for item in items for w in (split_list(item) if isinstance(item, str) else [item]))
-    return [wrapper for wrapper in listed if str(wrapper).lower() not in ("none", "null", "~")]
+    return [wrapper for wrapper in listed if not means_nothing(wrapper)]

@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Any
 
 import yaml
+from pydantic import BaseModel
 
 from gmac_dist.config.plain import PlainLoader, require_shallow
-from gmac_dist.config.settings import Settings
 from gmac_dist.errors import RefusedError
 
 MAX_BYTES = 64 * 1024
@@ -39,8 +39,9 @@ def read_settings(path: Path) -> dict[str, Any]:
     return values
 
 
-def format_settings(settings: Settings) -> str:
-    values = {"env": settings.env} | settings.model_dump()
+def format_settings(settings: BaseModel) -> str:
+    *rest, subject = settings.model_dump().items()  # The environment or game, which goes first.
+    values = dict([subject, *rest])
     return yaml.dump(values, Dumper=_Dumper, sort_keys=False, allow_unicode=True)
 
 

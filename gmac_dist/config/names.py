@@ -97,3 +97,7 @@ def _is_plain(value: Any) -> bool:
         return len(text := repr(value)) < _LONGEST and bool(ast.literal_eval(text) == value)
     except (SyntaxError, ValueError):
         return False
+
+
+def means_nothing(value: object) -> bool:
+    return str(value).strip().lower() in ("none", "null", "~", "")

@@ -2,23 +2,20 @@
 
 import logging
 import math
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from itertools import chain
 from os import PathLike
 from pathlib import Path
-from typing import Any, Self, TypeVar, get_args
+from typing import Any, Self
 
-from pydantic import BaseModel, ValidationError
-
+from gmac_dist.config.combinations import machine_conflicts, method_conflicts
 from gmac_dist.config.consent import ROLES, Consent
 from gmac_dist.config.file import read_settings
 from gmac_dist.config.presets import Values, preset_values
 from gmac_dist.config.settings import ADDED_LATER, Resources, Settings
-from gmac_dist.errors import RefusedError, suggestion
+from gmac_dist.config.validation import require_known, validate
+from gmac_dist.errors import RefusedError
 
-_FIELDS = Settings.model_fields | Resources.model_fields
-_NOTHING = {"none", "null", "~", "auto", ""}
-_Model = TypeVar("_Model", bound=BaseModel)
 log = logging.getLogger(__name__)
 
 
@@ -42,13 +39,13 @@ class Request:
             # A run's own config.yaml must repeat that run, whatever the presets have become.
             whole = Settings.model_fields.keys() <= {*in_file, *ADDED_LATER}
             values = (ADDED_LATER if whole else {}) | in_file | values
-        for name in values:
-            if name not in _FIELDS:
-                raise RefusedError(f"There is no setting {name!r}.{suggestion(name, _FIELDS)}")
+        if "game" in values:
+            raise RefusedError("A game is a setting of gmac selfplay. gmac train takes an env.")
+        require_known(Settings, values)
         if not values.get("env"):
             raise RefusedError("Name an environment, such as Pong or CartPole-v1.")
-        given = _validate(Settings, values).model_dump(exclude_unset=True)
-        return cls(given, _validate(Resources, values), consent)
+        given = validate(Settings, values).model_dump(exclude_unset=True)
+        return cls(given, validate(Resources, values), consent)
 
     def but(self, **values: Any) -> Self:
         """With more that the caller has passed, and that is already checked."""
@@ -64,12 +61,14 @@ class Request:
         preset = self.given.get("preset", "gpu" if device == "cuda" else "cpu")
         algo = self.given.get("algo", "ppo")
         defaults = preset_values(preset, algo, images=images, atari=atari)
-        settings = Settings(**defaults | self.given)
+        settings = Settings(**defaults | self._implied(defaults) | self.given)
         if settings.send == "gradients" and settings.schedule != "sync":
             one_round = {"minibatch": None, "normalize_advantages": False}
             settings = settings.model_copy(update=one_round | self.given)
         settings = settings.model_copy(update=self._batch_shape(settings))
-        _check_combination(settings, self.resources, images)
+        conflicts = method_conflicts(settings, images)
+        for reason in chain(conflicts, machine_conflicts(settings.envs, self.resources)):
+            raise RefusedError(reason)
         return settings
 
     def announce_adjustments(self, settings: Settings) -> None:
@@ -80,7 +79,23 @@ class Request:
                 f"not {self.given['batch']}."
             )
 
+    def _implied(self, defaults: Values) -> Values:
+        """Defaults that follow from what was given."""
+        given, target = self.given, defaults.get("critic_target", "lambda")
+        if "n_step" in given or "lam" in given:
+            target = "n-step" if "n_step" in given else "lambda"
+        elif given.get("critic") == "none":
+            target = "monte-carlo"
+        target, rollout = given.get("critic_target", target), defaults["rollout"]
+        if target == "n-step":
+            rollout = max(rollout, Settings(**given).n_step)
+        elif target == "td" and given.get("algo") == "actor-critic":
+            rollout = 1
+        return {"critic_target": target, "rollout": rollout}
+
     def _batch_shape(self, settings: Settings) -> Values:
+        if settings.whole_episodes:
+            return {}
         if settings.schedule == "async":
             unset = "batch" not in self.given and settings.algo != "a3c"
             return {"batch": settings.chunk_limit} if unset else {}
@@ -88,75 +103,3 @@ class Request:
         if settings.batch and "rollout" not in self.given:
             rollout = math.ceil(settings.batch / settings.envs)
         return {"rollout": rollout, "batch": settings.envs * rollout}
-
-
-def _check_combination(settings: Settings, resources: Resources, images: bool) -> None:
-    if settings.algo != "ppo" and settings.epochs > 1:
-        raise RefusedError(
-            f"{settings.algo} has no correction for reusing a batch, so it cannot take "
-            f"{settings.epochs} epochs. Use --epochs 1 or --algo ppo."
-        )
-    if settings.algo == "impala" and settings.send == "gradients":
-        raise RefusedError(
-            "impala corrects for old weights with the learner's newer ones, which a gradient "
-            "worker does not have. Use --send rollouts, or --algo a3c."
-        )
-    if settings.send == "gradients" and settings.schedule != "sync" and settings.minibatch_rounds:
-        raise RefusedError(
-            "Gradient workers need --schedule sync for several epochs, minibatches or normalised "
-            f"advantages, since every worker must join each round. Under {settings.schedule}, "
-            "use --send rollouts, or --epochs 1 without the other two."
-        )
-    if settings.schedule == "pipelined" and settings.max_staleness == 0:
-        raise RefusedError("pipelined data is always one update old, so max_staleness cannot be 0.")
-    if settings.network in ("nature", "impala") and not images:
-        raise RefusedError(
-            f"The {settings.network} network needs uint8 images of at least 36 x 36, which "
-            f"{settings.env} does not give. Use --network mlp or gmac."
-        )
-    if settings.lstm and settings.minibatch and settings.minibatch < settings.rollout:
-        raise RefusedError(
-            f"An LSTM trains on whole rollouts of a copy, so a minibatch of {settings.minibatch} "
-            f"cannot hold one of {settings.rollout} steps. Raise --minibatch or lower --rollout."
-        )
-    if resources.workers and resources.workers > settings.envs:
-        raise RefusedError(
-            f"{resources.workers} workers cannot share {settings.envs} environment copies. "
-            "Raise --envs or lower --workers."
-        )
-    if (
-        resources.straggler_delay
-        and resources.workers is not None
-        and max(resources.stragglers) >= resources.workers
-    ):
-        raise RefusedError(
-            f"Worker {max(resources.stragglers)} cannot be a straggler: there are "
-            f"{resources.workers} workers, counted from 0."
-        )
-    if resources.workers == 0 and resources.address:
-        raise RefusedError("--workers 0 runs without Ray, so it cannot take --address.")
-
-
-def _validate(model: type[_Model], values: Mapping[str, Any]) -> _Model:
-    own = {
-        name: _blank_to_none(name, v) for name, v in values.items() if name in model.model_fields
-    }
-    try:
-        return model(**own)
-    except ValidationError as error:
-        raise RefusedError("\n".join(map(_explain, error.errors()))) from None
-
-
-def _blank_to_none(name: str, value: Any) -> Any:
-    if not isinstance(value, str) or type(None) not in get_args(_FIELDS[name].annotation):
-        return value
-    words = _NOTHING - {"auto"} if name in ("address", "out", "wandb") else _NOTHING
-    return None if value.strip().lower() in words else value
-
-
-def _explain(problem: Mapping[str, Any]) -> str:
-    name, value = problem["loc"][0], problem["input"]
-    reason = problem["msg"].removeprefix("Value error, ").removeprefix("Input ")
-    choices = get_args(_FIELDS[name].annotation) if problem["type"] == "literal_error" else ()
-    ending = "" if reason.endswith((".", "?")) else f".{suggestion(str(value), choices)}"
-    return f"{name} is {value!r:.60}, but {reason}{ending}"

@@ -1,10 +1,12 @@
 """Every setting, with its limits and its help text. The presets override these defaults."""
 
+import math
 from pathlib import Path
 from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from gmac_dist.config.registry import ALGOS, CRITICS
 from gmac_dist.config.values import (
     AnyCase,
     CodeNames,
@@ -12,42 +14,43 @@ from gmac_dist.config.values import (
     Keywords,
     Numbers,
     Real,
-    built_in_or_code,
+    one_of,
 )
 
-CRITIC_NAMES = ("gmac", "scalar", "iqac", "iqac-e")
 NETWORK_NAMES = ("nature", "gmac", "impala", "mlp")
 Device = Annotated[Literal["auto", "cpu", "cuda"], AnyCase]
 
 
-class _Group(BaseModel):
+class Group(BaseModel):
     model_config = ConfigDict(
         frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True
     )
 
 
-class Method(_Group):
+class Method(Group):
     """method"""
 
     preset: Annotated[Literal["cpu", "gpu", "paper"], AnyCase] = "cpu"
     """Defaults for everything else. Follows the learner's device unless given."""
-    algo: Annotated[Literal["ppo", "a2c", "a3c", "impala"], AnyCase] = "ppo"
-    """The policy objective. a3c is a2c with async gradients, and impala adds V-trace to it."""
-    critic: Annotated[str, built_in_or_code(CRITIC_NAMES)] = "gmac"
-    """A Gaussian mixture over the return, its mean alone, its quantiles, or your module:name."""
+    algo: Annotated[str, one_of(ALGOS)] = "ppo"
+    """The policy objective, and defaults for the rest."""
+    critic: Annotated[str, one_of(CRITICS, or_code=True)] = "gmac"
+    """The return's mixture, mean or quantiles, action values, no critic, or your module:name."""
     schedule: Annotated[Literal["sync", "pipelined", "async"], AnyCase] = "sync"
     """Who waits for whom."""
     send: Annotated[Literal["rollouts", "gradients"], AnyCase] = "rollouts"
     """What workers send, and so where the backward pass runs."""
-    network: Annotated[str, built_in_or_code(NETWORK_NAMES)] = "mlp"
-    """The torso that actor and critic share, or your module:name."""
+    network: Annotated[str, one_of(NETWORK_NAMES, or_code=True)] = "mlp"
+    """The torso under the actor and the critic, or your module:name."""
+    torsos: Annotated[Literal["shared", "separate"], AnyCase] = "shared"
+    """One network with two heads, or one each for actor and critic."""
     lstm: Count = Field(0, ge=0, le=8192)
     """Units of an LSTM after the torso, which remembers within an episode. 0 means none."""
     seed: Count = Field(0, ge=0, lt=2**63)
     """Seeds the weights, the environments and all sampling."""
 
 
-class Environment(_Group):
+class Environment(Group):
     """environment"""
 
     env_kwargs: Keywords = {}
@@ -56,7 +59,7 @@ class Environment(_Group):
     """Gymnasium wrappers, innermost first, each as module:name or module:name(arguments)."""
 
 
-class Limits(_Group):
+class Limits(Group):
     """when to stop"""
 
     steps: Count = Field(1_000_000, ge=1, le=10**15)
@@ -67,7 +70,7 @@ class Limits(_Group):
     """Stop when the mean of the last 20 episodes reaches this."""
 
 
-class Batching(_Group):
+class Batching(Group):
     """batches"""
 
     envs: Count = Field(16, ge=1, le=16_384)
@@ -84,7 +87,7 @@ class Batching(_Group):
     """Drop async chunks more than this many updates old; none means four per worker."""
 
 
-class Optimisation(_Group):
+class Optimisation(Group):
     """optimisation"""
 
     optimizer: Annotated[Literal["adam", "muon", "rmsprop"], AnyCase] = "adam"
@@ -99,17 +102,25 @@ class Optimisation(_Group):
     """Longer gradients are scaled down to this."""
     gamma: Real = Field(0.99, ge=0, le=1)
     """Discount per step."""
-    lam: Real = Field(0.95, ge=0, le=1)
-    """Lambda of GAE and SR(lambda); 1 gives n-step returns."""
     clip: Real = Field(0.2, gt=0)
     """PPO's limit on the probability ratio's distance from 1."""
+    target_kl: Real = Field(0.01, gt=0)
+    """TRPO's mean KL per update. A step is taken only if it stays within 1.5 times this."""
+    damping: Real = Field(0.1, gt=0)
+    """What TRPO adds to the diagonal of the Fisher matrix."""
     entropy_weight: Real = Field(0.01, ge=0)
     """Weight of the entropy bonus."""
 
 
-class CriticSettings(_Group):
+class CriticSettings(Group):
     """critic"""
 
+    critic_target: Annotated[Literal["lambda", "td", "n-step", "monte-carlo"], AnyCase] = "lambda"
+    """The return behind targets and advantages. monte-carlo trains on whole episodes."""
+    lam: Real = Field(0.95, ge=0, le=1)
+    """Lambda of GAE and SR(lambda), for the lambda target."""
+    n_step: Count = Field(5, ge=1, le=100_000)
+    """Rewards in an n-step target. It has fewer where its episode or rollout ends."""
     value_weight: Real = Field(0.5, ge=0)
     """Weight of the critic's loss."""
     value_clip: Real | None = Field(None, gt=0)
@@ -128,7 +139,7 @@ class CriticSettings(_Group):
     """Fractions per state at which iqac and iqac-e predict, and so their SR(lambda) samples."""
 
 
-class Preprocessing(_Group):
+class Preprocessing(Group):
     """preprocessing"""
 
     normalize_observations: bool = True
@@ -161,9 +172,39 @@ class Settings(Preprocessing, CriticSettings, Optimisation, Batching, Limits, En
     """An Atari game, a Gymnasium id, module:Id, or module:factory."""
 
     @property
+    def title(self) -> str:
+        return self.env
+
+    @property
+    def short_name(self) -> str:
+        return f"{self.env}-{self.algo}-{self.critic}"
+
+    @property
+    def method(self) -> str:
+        critic = "no critic" if self.critic == "none" else f"the {self.critic} critic"
+        return (
+            f"{self.algo} with {critic}, {self.schedule}, sending {self.send}, preset {self.preset}"
+        )
+
+    @property
+    def family(self) -> str:
+        return ALGOS[self.algo].family
+
+    @property
+    def whole_episodes(self) -> bool:
+        """Whether a chunk is one game of each copy, rather than a rollout."""
+        return self.critic_target == "monte-carlo"
+
+    @property
+    def trace(self) -> float:
+        """The lambda that gives the run's kind of target."""
+        return {"lambda": self.lam, "td": 0.0}.get(self.critic_target, 1.0)
+
+    @property
     def minibatch_rounds(self) -> bool:
         """Whether gradient workers need the learner between collecting and differentiating."""
-        splits = self.minibatch is not None and self.minibatch < (self.batch or self.chunk_limit)
+        most = math.inf if self.whole_episodes else self.batch or self.chunk_limit
+        splits = self.minibatch is not None and self.minibatch < most
         return self.epochs > 1 or splits or self.normalize_advantages
 
     @property
@@ -172,7 +213,7 @@ class Settings(Preprocessing, CriticSettings, Optimisation, Batching, Limits, En
         return self.envs * self.rollout
 
 
-class Resources(_Group):
+class Resources(Group):
     """machines and files"""
 
     workers: Count | None = Field(None, ge=0)
@@ -212,5 +253,10 @@ ADDED_LATER: dict[str, object] = {
     "lstm": 0,
     "env_kwargs": {},
     "wrappers": [],
+    "torsos": "shared",
+    "critic_target": "lambda",
+    "n_step": 5,
+    "target_kl": 0.01,
+    "damping": 0.1,
 }
 """Settings that a stored run may lack, with the values that give what it did without them."""

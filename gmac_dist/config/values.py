@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Collection
 from decimal import Decimal
 from typing import Annotated, Any
 
@@ -10,7 +10,7 @@ import yaml
 from pydantic import BeforeValidator, Field, JsonValue
 
 from gmac_dist.config.consent import listed_wrappers
-from gmac_dist.config.names import is_code, parse_arguments
+from gmac_dist.config.names import is_code, means_nothing, parse_arguments
 from gmac_dist.config.plain import DEEPEST, PlainLoader, require_shallow
 from gmac_dist.errors import RefusedError, suggestion
 
@@ -54,18 +54,14 @@ def _listed(value: Any) -> Any:
 
 
 def _lower_case(value: Any) -> Any:
-    return value.strip().lower() if isinstance(value, str) else value
+    return value.strip().lower().replace("_", "-") if isinstance(value, str) else value
 
 
 def _keywords(value: Any) -> Any:
     """From a mapping, from `size=8, mode='hard'`, or from `{size: 8, mode: hard}`."""
     if isinstance(value, str):
         if not value.lstrip().startswith("{"):
-            return (
-                {}
-                if value.strip().lower() in ("none", "null", "~")
-                else _as_json(parse_arguments(value))
-            )
+            return {} if means_nothing(value) else _as_json(parse_arguments(value))
         try:
             require_shallow(value)
             value = yaml.load(value, PlainLoader)
@@ -90,13 +86,14 @@ def _as_json(value: Any, depth: int = 2) -> Any:
     )
 
 
-def built_in_or_code(names: Sequence[str]) -> BeforeValidator:
+def one_of(names: Collection[str], *, or_code: bool = False) -> BeforeValidator:
     def check(value: Any) -> str:
-        if is_code(text := str(value).strip()):
+        text = str(value).strip()
+        if or_code and is_code(text):
             return text
-        if text.lower() in names:
-            return text.lower()
-        hint = suggestion(text, names) or " Name your own as module:name."
+        if (name := text.lower().replace("_", "-")) in names:
+            return name
+        hint = suggestion(text, names) or " Name your own as module:name." * or_code
         raise ValueError(f"should be one of {', '.join(names)}.{hint}")
 
     return BeforeValidator(check)

@@ -1,10 +1,10 @@
 """From a request to its environment, its settings and its job."""
 
+from gmac_dist.actor_critic.job import ActorCriticJob
 from gmac_dist.agent.own import OwnParts
 from gmac_dist.config import Request, Settings
 from gmac_dist.envs.lookup import find_task
 from gmac_dist.envs.task import Task
-from gmac_dist.training.messages import Job
 
 
 def task_for(request: Request) -> Task:
@@ -19,7 +19,9 @@ def settings_for(request: Request, task: Task, device: str) -> Settings:
     return request.resolve(device, images=task.spaces.images, atari=task.atari)
 
 
-def job_for(request: Request, task: Task, device: str) -> Job:
+def job_for(request: Request, task: Task, device: str) -> ActorCriticJob:
     settings = settings_for(request, task, device)
-    own = OwnParts.load(settings, request.consent)
-    return Job(settings, task, request.resources.precision, own)
+    own, precision = OwnParts.load(settings, request.consent), request.resources.precision
+    if precision == "auto" and settings.algo == "trpo":
+        precision = "float32"  # Its steps are about as small as bfloat16's rounding.
+    return ActorCriticJob(settings, task, precision, own)

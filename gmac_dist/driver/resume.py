@@ -3,24 +3,23 @@
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from gmac_dist.config import Request, Resources, Settings
+from gmac_dist.config import AnySettings, GameRequest, Request, Resources
 from gmac_dist.config.consent import Consent, OwnCode
 from gmac_dist.config.settings import RESUMABLE
 from gmac_dist.driver.command import Callback, Command
-from gmac_dist.driver.jobs import job_for
-from gmac_dist.driver.saved import StoredRun
+from gmac_dist.driver.saved import Stored, StoredRun
+from gmac_dist.driver.saved_game import StoredGame
 from gmac_dist.driver.session import Session
 from gmac_dist.driver.summary import History
 from gmac_dist.errors import RefusedError, suggestion
 from gmac_dist.runs.folder import RunFolder
 from gmac_dist.runs.run import Run
 from gmac_dist.runtime.backends import open_backend
-from gmac_dist.training.messages import Job
+from gmac_dist.training.job import Job
 from gmac_dist.training.tally import Tally
 
 log = logging.getLogger(__name__)
@@ -49,21 +48,25 @@ def resume_run(path: Path, options: dict[str, Any], command: Command) -> Run:
     with _opened(path, Consent.of(options, options.get("trust", False))) as run:
         # To resume a run that stopped at its time or its score is to want it to go past them.
         lifted = dict.fromkeys(_reached(run, run.settings).keys() - {"steps"} - changes.keys())
-        request = Request.parse(run.settings.model_dump() | lifted | changes)
-        job = job_for(replace(request, consent=run.consent), run.task(), "cpu")
+        job, resources = run.changed(lifted | changes)
         for name, message in _reached(run, job.settings).items():
             if name in changes:
                 raise RefusedError(message)
         for name in lifted:
             log.warning(f"The limit {name} = {getattr(run.settings, name):g} is lifted.")
-        return _carry_on(run, job, request.resources, command)
+        return _carry_on(run, job, resources, command)
 
 
-def repeat_run(path: Path, request: Request, command: Command) -> Run:
-    """For a job that is restarted with the command that began it."""
-    with _opened(path, request.consent) as run:
-        stored = run.settings.model_dump()
-        job = job_for(replace(request, given=stored | request.given), run.task(), "cpu")
+def repeat_run(request: Request | GameRequest, command: Command) -> Run | None:
+    """For a job that is restarted with the command that began it. None if it never began."""
+    if (path := request.resources.out) is None:
+        raise RefusedError("--resume needs --out, to know which run to carry on.")
+    if not RunFolder(path).config_file.exists():
+        return None
+    with _opened(path, request.consent if isinstance(request, Request) else Consent()) as run:
+        if isinstance(run, StoredGame) != isinstance(request, GameRequest):
+            raise RefusedError(f"{path} holds another run, on {run.settings.title}.")
+        stored, (job, _) = run.settings.model_dump(), run.changed(request.as_values())
         for name, value in job.settings.model_dump().items():
             if value != stored[name] and name not in RESUMABLE:
                 raise RefusedError(
@@ -73,18 +76,16 @@ def repeat_run(path: Path, request: Request, command: Command) -> Run:
 
 
 @contextmanager
-def _opened(path: Path, consent: Consent) -> Iterator[StoredRun]:
+def _opened(path: Path, consent: Consent) -> Iterator[Stored]:
     folder = RunFolder(path)
-    folder.require_run()
+    is_game = folder.holds_game()
     with folder.locked():
-        run = StoredRun.open(path, consent)
-        if len(consent.given.get("wrappers", wrappers := run.settings.wrappers)) != len(wrappers):
-            raise RefusedError(f"The run's wrappers cannot change from {wrappers}.")
+        run = StoredGame.open(path) if is_game else StoredRun.open(path, consent)
         folder.logs.verify(run.checkpoint.log_lengths)
         yield run
 
 
-def _carry_on(run: StoredRun, job: Job, resources: Resources, command: Command) -> Run:
+def _carry_on(run: Stored, job: Job, resources: Resources, command: Command) -> Run:
     old, new, summary = run.settings, job.settings, run.folder.read_summary()
     # A run that was killed after its last checkpoint has yet to write its summary.
     summarised = summary.get("steps") == run.steps
@@ -103,7 +104,7 @@ def _carry_on(run: StoredRun, job: Job, resources: Resources, command: Command) 
         return Session(job, backend, run.folder, run.checkpoint, command).run()
 
 
-def _reached(run: StoredRun, limits: Settings) -> dict[str, str]:
+def _reached(run: Stored, limits: AnySettings) -> dict[str, str]:
     """The limits that the run has already reached, each with what to tell the user."""
     tally, seconds = (
         Tally(**run.checkpoint.snapshot.state),

@@ -17,14 +17,14 @@ from gmac_dist.errors import RefusedError, TrainingError
 from gmac_dist.runs.checkpoints import Checkpoint
 from gmac_dist.runs.display import Display
 from gmac_dist.runs.folder import RunFolder
-from gmac_dist.runs.logs import COLUMNS, Row
+from gmac_dist.runs.logs import Row, columns
 from gmac_dist.runs.run import Run
 from gmac_dist.runs.wandb_log import wandb_run
 from gmac_dist.runtime.backends import AnyLearner, Backend
 from gmac_dist.runtime.learner_actor import LearnerLostError
 from gmac_dist.runtime.placement import describe
+from gmac_dist.training.job import Job
 from gmac_dist.training.learner import Progress
-from gmac_dist.training.messages import Job
 from gmac_dist.training.tally import TARGET_WINDOW, Tally
 
 _LOG_SECONDS = 1.0
@@ -52,15 +52,14 @@ class Session:
         self._history.resumes += checkpoint.snapshot.state["steps"] > 0
         self._steady_seconds, self._callback = command.steady_seconds, command.callback
         self._callback_error: Exception | None = None
-        self._best = BestSoFar(folder, job.task.spaces, self._history)
+        self._best = BestSoFar(folder, job.spaces, self._history)
         self._losses = 0
         self._progress = Progress()
 
     def run(self) -> Run:
         settings, steps = self._job.settings, self._checkpoint.snapshot.state["steps"]
         self._display.say(
-            f"{settings.env}: {settings.algo} with the {settings.critic} critic, "
-            f"{settings.schedule}, sending {settings.send}, preset {settings.preset}\n"
+            f"{settings.title}: {settings.method}\n"
             f"Running {describe(self._backend.placement)}\nWriting to {self._folder.path}"
             + (f", from step {steps:,}" if steps else "")
         )
@@ -144,7 +143,8 @@ class Session:
 
     def _callback_stops(self, row: Row) -> bool:
         try:
-            return bool(self._callback and self._callback(dict.fromkeys(COLUMNS) | dict(row)))
+            blank = dict.fromkeys(columns(self._job.metrics))
+            return bool(self._callback and self._callback(blank | dict(row)))
         except Exception as error:
             self._callback_error = error  # Raised once the run is saved.
             return True
@@ -154,7 +154,7 @@ class Session:
         self._best.save()
         self._history.seconds = self._now
         lengths, history = self._folder.logs.commit(), asdict(self._history)
-        checkpoint = Checkpoint(snapshot, self._job.task.spaces, lengths, history)
+        checkpoint = Checkpoint(snapshot, self._job.spaces, lengths, history)
         self._folder.write_checkpoint(checkpoint)
         self._checkpoint, self._losses = checkpoint, 0
 

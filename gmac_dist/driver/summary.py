@@ -1,17 +1,16 @@
 """The contents of `summary.json`, and of each row of `metrics.csv`."""
 
 from dataclasses import dataclass, field
+from statistics import fmean
 from typing import Any
 from uuid import uuid4
-
-import numpy as np
 
 from gmac_dist.machine import peak_memory_mb
 from gmac_dist.runs.logs import Row
 from gmac_dist.runtime import probe
 from gmac_dist.runtime.placement import Placement, describe
-from gmac_dist.training.learner import METRICS, Progress
-from gmac_dist.training.tally import Tally
+from gmac_dist.training.learner import Progress
+from gmac_dist.training.tally import TARGET_WINDOW, Tally
 
 
 @dataclass
@@ -28,10 +27,10 @@ class History:
 
 def metrics_row(progress: Progress, before: Tally, seconds: float) -> Row:
     tally, timed = progress.tally, progress.tally.timed_seconds - before.timed_seconds
-    means = np.mean(progress.updates, 0) if progress.updates else [None] * len(METRICS)
+    names = dict.fromkeys(name for update in progress.updates for name in update)
     measured = {
-        **dict(zip(METRICS, means, strict=True)),
-        **(progress.calibration._asdict() if progress.calibration else {}),
+        **{name: fmean(u[name] for u in progress.updates if name in u) for name in names},
+        **progress.diagnostics,
         "score": tally.score(),
         "steps_per_second": (tally.timed_steps - before.timed_steps) / timed if timed else None,
     }
@@ -59,6 +58,7 @@ def summarize(
         "updates": tally.updates,
         "episodes": tally.episodes,
         "score": tally.score(),
+        "recent_score": tally.score(TARGET_WINDOW),
         "best_score": history.best_score,
         "seconds": history.seconds,
         "startup_seconds": history.startup_seconds,

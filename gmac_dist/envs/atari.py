@@ -29,6 +29,7 @@ class AtariTask:
     atari: ClassVar[bool] = True
     stack: ClassVar[int] = 4
     threaded: ClassVar[bool] = True
+    own_code: ClassVar[bool] = False
 
     @classmethod
     def of(cls, name: str, game: str, sticky_actions: float) -> Self:
@@ -53,7 +54,7 @@ class AtariEnvs:
         self._terminal_on_life_loss = terminal_on_life_loss
         self._lives = np.zeros(emulators.num_envs)
 
-    def reset(self, seeds: np.ndarray) -> np.ndarray:
+    def reset(self, seeds: np.ndarray, *, once: bool = False) -> np.ndarray:
         frames: np.ndarray
         frames, info = self._emulators.reset(seed=seeds)
         self._lives = info["lives"]

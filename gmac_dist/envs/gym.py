@@ -39,6 +39,7 @@ class GymTask:
     atari: bool
     stack: ClassVar[int] = 1
     threaded: ClassVar[bool] = False
+    own_code: ClassVar[bool] = True
 
     @classmethod
     def of(cls, name: str, recipe: Recipe) -> Self:
@@ -74,7 +75,8 @@ class GymEnvs:
         self._final_frames = np.zeros_like(self._frames)
         self._actions: list[Any] = []
 
-    def reset(self, seeds: np.ndarray) -> np.ndarray:
+    def reset(self, seeds: np.ndarray, *, once: bool = False) -> np.ndarray:
+        self._once, self._resting = once, set[int]()
         for row, env in enumerate(self._envs):
             self._frames[row] = self._layout.encode(env.reset(seed=int(seeds[row]))[0])
         self._require_finite("observation", self._layout.vector_of(self._frames))
@@ -84,14 +86,20 @@ class GymEnvs:
         self._actions = self._spaces.each(self._spaces.decode(actions))
 
     def receive(self) -> Step:
-        encode, outcomes = self._layout.encode, []
+        encode, outcomes = self._layout.encode, list[tuple[Any, ...]]()
         for row, env in enumerate(self._envs):
+            if row in self._resting:
+                outcomes.append((0.0, False, False, False))
+                continue
             observation, reward, ended, cut_short, info = env.step(self._actions[row])
             lost_life = self._terminal_on_life_loss and info.get(LOST_LIFE, False)
             outcomes.append((reward, ended or lost_life, cut_short, ended or cut_short))
             if ended or cut_short:
                 self._final_frames[row] = encode(observation)
                 self._require_finite("observation", self._layout.vector_of(self._final_frames[row]))
+                if self._once:
+                    self._resting.add(row)
+                    continue
                 observation, _ = env.reset()
             self._frames[row] = encode(observation)
         rewards, *flags = (np.array(c, np.float64).reshape(-1) for c in zip(*outcomes, strict=True))

@@ -10,13 +10,14 @@ import gymnasium
 from ale_py.registration import rom_id_to_name
 from gymnasium.envs.registration import EnvSpec, find_highest_version, get_env_id, parse_env_id
 
+from gmac_dist.config import registry
 from gmac_dist.config.consent import Consent
 from gmac_dist.config.imports import import_users_module
 from gmac_dist.config.names import Code, name_of
 from gmac_dist.envs.atari import AtariTask
 from gmac_dist.envs.atari_game import AtariGame
 from gmac_dist.envs.gym import GymTask, Recipe
-from gmac_dist.envs.task import Task
+from gmac_dist.envs.task import Query, Task
 from gmac_dist.errors import RefusedError, import_extra, suggestion
 
 
@@ -33,17 +34,13 @@ def find_task(
         return GymTask.of(name, Recipe(consent.load("env", env), dict(keywords), wrapping))
     module_name, _, bare = name.rpartition(":")
     module = import_users_module(module_name) if module_name else None
-    if protocol := atari_protocol(name):
-        if not keywords and not wrapping:
-            return AtariTask.of(name, *protocol)
-        game, options = protocol[0], {"repeat_action_probability": protocol[1], **keywords}
-        return GymTask.of(name, Recipe(partial(AtariGame, game), options, wrapping))
-    is_callable = callable(getattr(module, bare, None))
     # The module's own Pendulum is not Gymnasium's Pendulum-v1.
-    if (spec := _registered(bare)) and not (is_callable and _is_gymnasiums(spec)):
-        return GymTask.of(name, Recipe(_maker(name, spec), dict(keywords), wrapping, can_draw=True))
-    if is_callable:
+    is_callable, spec = callable(getattr(module, bare, None)), _registered(bare)
+    if is_callable and (spec is None or _is_gymnasiums(spec)):
         return GymTask.of(name, Recipe(consent.load("env", env), dict(keywords), wrapping))
+    for back_end in registry.BACK_ENDS:
+        if task := registry.load(back_end)(Query(name, dict(keywords), wrapping)):
+            return task
     known = [
         *map(rom_id_to_name, _games().values()),
         *gymnasium.registry,
@@ -51,6 +48,22 @@ def find_task(
     ]
     hint = suggestion(bare, known) or " If a module registers it, write module:Id."
     raise RefusedError(f"{name!r} is neither an Atari game nor a registered Gymnasium id.{hint}")
+
+
+def find_atari(query: Query) -> Task | None:
+    if (protocol := atari_protocol(query.name)) is None:
+        return None
+    if not query.keywords and not query.wrappers:
+        return AtariTask.of(query.name, *protocol)
+    game, options = protocol[0], {"repeat_action_probability": protocol[1], **query.keywords}
+    return GymTask.of(query.name, Recipe(partial(AtariGame, game), options, query.wrappers))
+
+
+def find_registered(query: Query) -> Task | None:
+    if (spec := _registered(query.name.rpartition(":")[2])) is None:
+        return None
+    maker = _maker(query.name, spec)
+    return GymTask.of(query.name, Recipe(maker, query.keywords, query.wrappers, can_draw=True))
 
 
 def atari_protocol(env: str) -> tuple[str, float] | None:

@@ -1,12 +1,21 @@
 """What training needs to know about an environment."""
 
-from typing import ClassVar, NamedTuple, Protocol
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
 
 from gmac_dist.config import Settings
+from gmac_dist.config.names import Code
 from gmac_dist.envs.spaces import Spaces
 from gmac_dist.envs.stage import Stage
+
+
+class Query(NamedTuple):
+    """The environment that the user asked for, as a back end sees it."""
+
+    name: str
+    keywords: dict[str, Any]
+    wrappers: list[Code]
 
 
 class Step(NamedTuple):
@@ -21,8 +30,11 @@ class Step(NamedTuple):
 
 
 class BatchedEnv(Protocol):
-    def reset(self, seeds: np.ndarray) -> np.ndarray:
-        """Start every copy from its own seed and return the first frames."""
+    def reset(self, seeds: np.ndarray, *, once: bool = False) -> np.ndarray:
+        """Start every copy from its own seed and return the first frames.
+
+        If `once`, the steps after a copy's first game will be ignored, so it may skip them.
+        """
 
     def send(self, actions: np.ndarray) -> None:
         """Begin a step with the policy's actions."""
@@ -40,6 +52,8 @@ class Task(Protocol):
     """Frames in one observation."""
     threaded: ClassVar[bool]
     """Whether copies step in background threads between `send` and `receive`."""
+    own_code: ClassVar[bool]
+    """Whether it may need the user's modules."""
 
     @property
     def name(self) -> str: ...

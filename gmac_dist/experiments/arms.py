@@ -30,26 +30,39 @@ _FIXED = {
 
 def parse_arms(common: Values, vary: Vary) -> list[Values]:
     """Every combination of the lists, with each value as the settings read it."""
-    choices: dict[str, list[Any]] = {}
+    axes: list[list[Values]] = []
+    varied: list[str] = []
     for key, listed in vary.items() if isinstance(vary, Mapping) else map(_key_and_values, vary):
-        name = key.strip().removeprefix("--").replace("-", "_")
-        if name in _FIXED or name in choices:
-            raise RefusedError(f"Cannot vary {name}: {_FIXED.get(name, 'it is varied twice')}.")
-        if (
-            isinstance(listed, str)
-            or not isinstance(listed, Iterable)
-            or not (values := list(listed))
-        ):
-            raise RefusedError(f"To vary {name}, give a list of values, not {listed!r}.")
-        spelt = ("none" if value is None else value for value in values)
-        choices[name] = [Request.parse(common | {name: value}).as_values()[name] for value in spelt]
-        if len(set(map(str, choices[name]))) < len(values):
-            raise RefusedError(f"Varying {name} lists a value twice.")
-        if name in ROLES and re.search(r"'<\w+>'", str(choices[name])):
-            raise RefusedError(f"To vary {name}, define each in a module, so that it has a name.")
-    if (count := math.prod(map(len, choices.values()))) > MOST_RUNS:
+        names = [name.strip().removeprefix("--").replace("-", "_") for name in key.split("+")]
+        for name in names:
+            if name in _FIXED or name in varied:
+                raise RefusedError(f"Cannot vary {name}: {_FIXED.get(name, 'it is varied twice')}.")
+            varied.append(name)
+        axes.append(_parse_axis(common, names, listed))
+    if (count := math.prod(map(len, axes))) > MOST_RUNS:
         raise RefusedError(f"That is {count:,} arms, and a study holds at most {MOST_RUNS:,} runs.")
-    return [dict(zip(choices, values, strict=True)) for values in product(*choices.values())]
+    return [{k: v for part in parts for k, v in part.items()} for parts in product(*axes)]
+
+
+def _parse_axis(common: Values, names: list[str], listed: Any) -> list[Values]:
+    """Settings that are varied together take their values as A+B, or as tuples."""
+    key = "+".join(names)
+    if isinstance(listed, str) or not isinstance(listed, Iterable) or not (items := list(listed)):
+        raise RefusedError(f"To vary {key}, give a list of values, not {listed!r}.")
+    axis = []
+    for item in items:
+        values = [item] if len(names) == 1 else item.split("+") if isinstance(item, str) else item
+        if not isinstance(values, list | tuple) or len(values) != len(names):
+            raise RefusedError(f"To vary {key}, give {len(names)} values at once, not {item!r}.")
+        spelt = {n: "none" if v is None else v for n, v in zip(names, values, strict=True)}
+        parsed = Request.parse(common | spelt).as_values()
+        axis.append({name: parsed[name] for name in names})
+    if len(set(map(str, axis))) < len(axis):
+        raise RefusedError(f"Varying {key} lists a value twice.")
+    for name in set(names) & set(ROLES):
+        if re.search(r"'<\w+>'", str([arm[name] for arm in axis])):
+            raise RefusedError(f"To vary {name}, define each in a module, so that it has a name.")
+    return axis
 
 
 def require_own_parts(request: Request, arms: Sequence[Values]) -> None:

@@ -7,7 +7,8 @@ from contextlib import closing
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from gmac_dist.config import Request
+from gmac_dist.actor_critic.job import ActorCriticJob
+from gmac_dist.config import Request, Settings
 from gmac_dist.config.presets import Values
 from gmac_dist.config.values import whole_number
 from gmac_dist.driver.jobs import task_for
@@ -24,7 +25,6 @@ from gmac_dist.runs.folder import RunFolder, claim_new_path
 from gmac_dist.runtime.backends import Backend, open_backend
 from gmac_dist.runtime.ceiling import environment_ceiling, network_bandwidth
 from gmac_dist.runtime.placement import ShortfallError
-from gmac_dist.training.messages import Job
 
 _ENDLESS = {"steps": 10**15, "seconds": None, "target_score": None}
 _DEFAULT_SECONDS = 10.0  # Of each run, after its warm-up.
@@ -92,7 +92,8 @@ class Scale:
                 planner_for(point.values, self._task),
                 point.values["envs"] // point.workers,
             )
-            job = Job(planner.settings, self._task, "auto")
+            assert isinstance(planner.settings, Settings)
+            job = ActorCriticJob(planner.settings, self._task, "auto")
             with backend.seats(job, planner) as (parcel, placement):
                 ceiling = environment_ceiling(parcel, placement.workers, copies, seconds, check)
                 scaling.bandwidth = network_bandwidth(placement, check) or scaling.bandwidth

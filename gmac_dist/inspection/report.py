@@ -7,9 +7,10 @@ from pathlib import Path
 
 import torch
 
-from gmac_dist.agent.model import torch_threads
+from gmac_dist.agent.network import torch_threads
 from gmac_dist.config.consent import Consent
 from gmac_dist.driver.saved import StoredRun
+from gmac_dist.errors import RefusedError
 from gmac_dist.inspection.figures import probe_figure, video_frames
 from gmac_dist.inspection.game import Game, play
 from gmac_dist.inspection.monte_carlo import Probe, real_returns
@@ -27,6 +28,8 @@ def inspect_run(path: Path, consent: Consent, which: str, plan: Plan, out: Path 
     """Returns what to print."""
     require_encoder()
     run = StoredRun.open(path, consent, which)
+    if run.settings.critic == "none":
+        raise RefusedError(f"{path} was trained without a critic, so there is nothing to show.")
     task, settings = run.task(), run.settings
     policy, folder = run.policy(plan.seed), output_folder(out or path)
     draws = torch.Generator().manual_seed(plan.seed)

@@ -28,7 +28,7 @@ class Purpose(IntEnum):
     FRACTION = 10
     TRAINED_FRACTION = 11
     SUCCESSOR = 12
-    INSPECTION = 13
+    GAME = 13
 
 
 def slot_keys(seed: int, slots: range, generation: int, purpose: Purpose) -> Tensor:  # [B]

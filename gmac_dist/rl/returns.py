@@ -24,6 +24,23 @@ class Transitions(NamedTuple):
         return cls(rewards, gamma * (~terminated).to(rewards.dtype), traces)
 
 
+def look_ahead(transitions: Transitions, steps: int) -> tuple[Transitions, Tensor]:
+    """Transitions that each span `steps` steps, or as many as their episode and rollout have left.
+
+    One-step estimates on them are n-step estimates. Also gives the row [T, B] of each one's last
+    step, whose next state is now its own.
+    """
+    rewards, discounts, traces, _ = transitions
+    length, goes_on = len(rewards), traces > 0
+    own = torch.arange(length, device=rewards.device).unsqueeze(-1).expand_as(rewards)
+    earned, left, last = rewards, discounts, own
+    for _ in range(min(steps, length) - 1):
+        earned = torch.where(goes_on, rewards + discounts * earned.roll(-1, 0), rewards)
+        left = torch.where(goes_on, discounts * left.roll(-1, 0), discounts)
+        last = torch.where(goes_on, last.roll(-1, 0), own)
+    return Transitions(earned, left, torch.zeros_like(traces)), last
+
+
 def gae(
     transitions: Transitions,
     values: Tensor,  # [T, B]

@@ -20,6 +20,7 @@ _CAUSES = {
         "inference",
         "Give each worker more copies with --envs, add workers, or use --worker-device cuda.",
     ),
+    ("workers", "search"): ("the workers' games", "Add workers, or lower --simulations."),
     ("workers", "learning"): (
         "the workers' backward pass",
         "Add workers, use --worker-device cuda, or --send rollouts to a GPU learner.",

@@ -7,14 +7,14 @@ from typing import Self
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
-from gmac_dist.config import Settings
+from gmac_dist.config import AnySettings
 from gmac_dist.training.tally import TARGET_WINDOW, Tally
 
 _SECONDS_PER_LINE = 10
 
 
 class Display:
-    def __init__(self, settings: Settings, quiet: bool) -> None:
+    def __init__(self, settings: AnySettings, quiet: bool) -> None:
         self._settings = settings
         self._console = Console(markup=False, highlight=False, emoji=False, quiet=quiet)
         self._animated = self._console.is_terminal or self._console.is_jupyter

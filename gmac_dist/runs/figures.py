@@ -1,5 +1,7 @@
 """The curves of a run's report."""
 
+import math
+
 import pandas as pd
 from matplotlib.figure import Figure
 
@@ -13,6 +15,9 @@ _DIAGNOSTICS = {
     "entropy": "policy entropy",
     "kl": "KL from the acting policy",
     "critic_loss": "critic loss",
+    "policy_loss": "policy loss",
+    "value_loss": "value loss",
+    "stage": "stage: imitation, policy gradient, value",
     "explained_variance": "explained variance",
     "staleness": "staleness (updates)",
     "coverage_50": "returns in the critic's central 50%",
@@ -43,10 +48,14 @@ def score_figure(episodes: pd.DataFrame, metrics: pd.DataFrame) -> Figure:
 
 
 def diagnostics_figure(metrics: pd.DataFrame) -> Figure:
-    shown, columns = _thinned(metrics), [name for name in _DIAGNOSTICS if name in metrics]
-    rows = len(columns) // 3
+    shown, measured = _thinned(metrics), metrics.dropna(axis=1, how="all")
+    columns = [name for name in _DIAGNOSTICS if name in measured]
+    if "critic_loss" in columns and "policy_loss" in columns:
+        columns.remove("policy_loss")  # An actor-critic's says little.
+    rows = math.ceil(len(columns) / 3)
     figure = Figure(figsize=(10, 2.3 * rows), layout="constrained")
-    for axes, column in zip(figure.subplots(rows, 3).flat, columns, strict=True):
+    for number, column in enumerate(columns, 1):
+        axes = figure.add_subplot(rows, 3, number)
         axes.plot(shown["steps"], shown[column], color=_INK, marker="." * (len(shown) < 30), lw=1)
         axes.set_title(_DIAGNOSTICS[column])
         if column in ("steps_per_second", "staleness", "kl", "crps"):

@@ -4,14 +4,15 @@ import fcntl
 import json
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
 from typing import Any
 
-from gmac_dist.config import Settings
+from gmac_dist.config import AnySettings
 from gmac_dist.config.file import format_settings, read_settings
+from gmac_dist.config.selfplay import RECORDS_FILE
 from gmac_dist.errors import RefusedError
 from gmac_dist.runs.checkpoints import (
     BEST_FILE,
@@ -53,6 +54,11 @@ class RunFolder:
         if not self.config_file.exists():
             raise RefusedError(f"{self.path} has no config.yaml, so it is not a whole run folder.")
 
+    def holds_game(self) -> bool:
+        """Whether the run is one of self-play."""
+        self.require_run()
+        return "game" in self.read_settings()
+
     @contextmanager
     def locked(self, *, wait: bool = False) -> Iterator[None]:
         """The kernel drops the lock when its process ends, so it is never stale."""
@@ -71,8 +77,12 @@ class RunFolder:
     def read_settings(self) -> dict[str, str]:
         return read_settings(self.config_file)
 
-    def write_settings(self, settings: Settings) -> None:
+    def write_settings(self, settings: AnySettings) -> None:
         write_atomically(self._root / self.config_file.name, format_settings(settings).encode())
+
+    def write_files(self, files: Mapping[str, bytes]) -> None:
+        for name, content in files.items():
+            write_atomically(self._root / name, content)
 
     def read_checkpoint(self) -> Checkpoint:
         return read_checkpoint(self._root / "checkpoints")
@@ -105,7 +115,7 @@ class RunFolder:
     def write_evaluation(self, evaluation: dict[str, Any]) -> None:
         self._write_json("evaluation.json", evaluation)
 
-    def write_report(self, settings: Settings, summary: dict[str, Any]) -> None:
+    def write_report(self, settings: AnySettings, summary: dict[str, Any]) -> None:
         # Imported late, as the plotting libraries would add half a second to every start.
         from gmac_dist.runs.report import render_report
 
@@ -126,7 +136,8 @@ class RunFolder:
         names = {entry.name for entry in self.path.iterdir()} - {"lost+found"}
         if _LOCK not in names:
             return not names
-        ours = {_LOCK, "checkpoints", *LOG_FILES, f".{self.config_file.name}.partial"}
+        inputs = (self.config_file.name, RECORDS_FILE)
+        ours = {_LOCK, "checkpoints", *LOG_FILES, *(f".{name}.partial" for name in inputs), *inputs}
         saved = {file.name for file in self.path.glob("checkpoints/step-*")}
         return names <= ours and saved <= {checkpoint_name(0)}
 

@@ -13,37 +13,28 @@ from tensorboardX.proto.summary_pb2 import Summary
 from tensorboardX.record_writer import masked_crc32c
 
 from gmac_dist.errors import RefusedError
-from gmac_dist.rl.calibration import Calibration
 from gmac_dist.runs.files import flush_to_disk
-from gmac_dist.training.learner import METRICS
 from gmac_dist.training.messages import Episode, Staleness
 
 METRICS_FILE, EPISODES_FILE, EVENTS_FILE = "metrics.csv", "episodes.csv", "events.out.tfevents.0"
-COLUMNS = (
-    "steps",
-    "seconds",
-    *METRICS,
-    "score",
-    "steps_per_second",
-    "updates",
-    "episodes",
-    "dropped_steps",
-    "workers",
-    "restarted_slots",
-    *Calibration._fields,
-)
 _STALENESS_FILE = "staleness.csv"
 LOG_FILES = (METRICS_FILE, EPISODES_FILE, _STALENESS_FILE, EVENTS_FILE)
 Row = Mapping[str, float | None]
+
+
+def columns(metrics: Sequence[str]) -> list[str]:
+    """Of `metrics.csv`, for a job with these metrics."""
+    counters = ["updates", "episodes", "dropped_steps", "workers", "restarted_slots"]
+    return ["steps", "seconds", "lr", "staleness", *metrics, "score", "steps_per_second", *counters]
 
 
 class Logs:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
 
-    def begin(self) -> None:
+    def begin(self, metrics: Sequence[str]) -> None:
         self.cut_back(dict.fromkeys(LOG_FILES, 0))
-        self._append(METRICS_FILE, _csv([COLUMNS]))
+        self._append(METRICS_FILE, _csv([columns(metrics)]))
         self._append(EPISODES_FILE, _csv([Episode._fields]))
         self._append(_STALENESS_FILE, _csv([Staleness._fields]))
         self._append(EVENTS_FILE, _record(file_version="brain.Event:2"))
@@ -58,8 +49,8 @@ class Logs:
     def add_metrics(self, row: Row) -> None:
         # A run keeps the columns that it began with.
         with (self._folder / METRICS_FILE).open(newline="") as file:
-            columns = next(csv.reader(file))
-        self._append(METRICS_FILE, _csv([list(map(row.get, columns))]))
+            names = next(csv.reader(file))
+        self._append(METRICS_FILE, _csv([list(map(row.get, names))]))
         known = {name: value for name, value in row.items() if value is not None}
         step = known.pop("steps")
         values = [Summary.Value(tag=name, simple_value=value) for name, value in known.items()]

@@ -14,6 +14,7 @@ from matplotlib.ticker import EngFormatter
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
 _PHASES = {
     "emulation": "#5ec4a8",
+    "search": "#5ec4a8",
     "inference": "#f0c75e",
     "learning": "#6aaee0",
     "transfer": "#f08c5a",

@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from gmac_dist.config import Settings
+from gmac_dist.config import AnySettings
 from gmac_dist.runs.bottleneck import find_bottleneck
 from gmac_dist.runs.figures import diagnostics_figure, score_figure
 from gmac_dist.runs.logs import EPISODES_FILE, METRICS_FILE
@@ -13,7 +13,7 @@ from gmac_dist.runs.pages import render_page
 from gmac_dist.runs.plotting import house_style, time_figure
 
 
-def render_report(folder: Path, settings: Settings, summary: dict[str, Any]) -> str:
+def render_report(folder: Path, settings: AnySettings, summary: dict[str, Any]) -> str:
     metrics = pd.read_csv(folder / METRICS_FILE)
     episodes = pd.read_csv(folder / EPISODES_FILE, usecols=["steps", "seconds", "score"])
     bottleneck = find_bottleneck(summary["time_breakdown"])
@@ -21,7 +21,8 @@ def render_report(folder: Path, settings: Settings, summary: dict[str, Any]) -> 
         return render_page(
             "gmac_dist.runs",
             "run.html.jinja",
-            title=settings.env,
+            title=settings.title,
+            method=settings.method,
             settings=settings.model_dump(),
             summary=summary,
             scores=score_figure(episodes, metrics) if len(episodes) else None,

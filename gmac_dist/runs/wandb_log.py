@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from gmac_dist.config import Settings
+from gmac_dist.config import AnySettings
 from gmac_dist.errors import import_extra, refusing
 
 
@@ -13,7 +13,7 @@ def require_wandb() -> Any:
 
 
 @contextmanager
-def wandb_run(where: str, run_id: str, name: str, settings: Settings) -> Iterator[Any]:
+def wandb_run(where: str, run_id: str, name: str, settings: AnySettings) -> Iterator[Any]:
     """`where` is `project` or `entity/project`. Every sitting of a run has the same `run_id`."""
     entity, _, project = where.rpartition("/")
     wandb = require_wandb()

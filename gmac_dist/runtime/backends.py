@@ -12,8 +12,9 @@ from gmac_dist.runtime.nodes import NodeReport
 from gmac_dist.runtime.parcel import Parcel
 from gmac_dist.runtime.placement import Placement, Planner
 from gmac_dist.runtime.this_machine import ThisMachine
+from gmac_dist.training.job import Job
 from gmac_dist.training.learner import Learner
-from gmac_dist.training.messages import Job, Snapshot
+from gmac_dist.training.messages import Snapshot
 
 AnyLearner = Learner | RemoteLearner
 

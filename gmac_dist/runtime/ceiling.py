@@ -8,13 +8,14 @@ import numpy as np
 import ray
 from ray.exceptions import RayError
 
+from gmac_dist.actor_critic.free_run import FreeRun
+from gmac_dist.actor_critic.setup import Setup
 from gmac_dist.errors import TrainingError
 from gmac_dist.runtime.learner_actor import Check, wait_for
 from gmac_dist.runtime.nodes import pinned_to
 from gmac_dist.runtime.parcel import Parcel
 from gmac_dist.runtime.placement import Placement, Seat
 from gmac_dist.runtime.worker_actor import spawn, take_seat
-from gmac_dist.training.free_run import FreeRun
 
 _PATIENCE = 600.0  # Seconds.
 _PROBE_BYTES = 16 * 2**20
@@ -23,7 +24,9 @@ _PROBE_BYTES = 16 * 2**20
 @ray.remote
 class _FreeRunActor:
     def start(self, parcel: Parcel, seat: Seat, copies: int) -> None:
-        self._run = FreeRun(parcel.open(), copies, take_seat(seat))
+        setup = parcel.open()
+        assert isinstance(setup, Setup)
+        self._run: FreeRun = FreeRun(setup, copies, take_seat(seat))
 
     def measure(self, seconds: float) -> float:
         return self._run.steps_per_second(seconds)

@@ -16,7 +16,8 @@ from gmac_dist.runtime.nodes import Demand, NodeReport, Survey, ask, mismatches
 from gmac_dist.runtime.parcel import Parcel
 from gmac_dist.runtime.placement import Node, Placement, Planner, ShortfallError, remaining
 from gmac_dist.runtime.recruiter import Recruiter
-from gmac_dist.training.messages import Job, Snapshot
+from gmac_dist.training.job import Job
+from gmac_dist.training.messages import Snapshot
 
 _RELEASE_SECONDS = 6.0  # How long another job's leaving actors may still hold their CPUs.
 _PROBE_SECONDS = 60.0

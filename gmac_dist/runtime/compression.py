@@ -1,11 +1,11 @@
 """LZ4 for image rollouts that leave their node."""
 
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple
 
 import lz4.block
 import numpy as np
 
-from gmac_dist.training.rollout import Rollout
+from gmac_dist.actor_critic.rollout import Rollout, Steps
 
 _WORTHWHILE = 0.8  # Of the original size.
 
@@ -16,10 +16,9 @@ class PackedRollout(NamedTuple):
     shape: tuple[int, ...]
 
     @classmethod
-    def of(cls, rollout: Rollout) -> Self | Rollout:
-        """The rollout itself where packing gains little, as with vectors or noisy images."""
-        frames = rollout.frames
-        if frames.dtype != np.uint8:
+    def of(cls, rollout: Any) -> Any:
+        """Other payloads stay as they are, and so do vectors and noisy images."""
+        if not isinstance(rollout, Steps) or (frames := rollout.frames).dtype != np.uint8:
             return rollout
         rows = [lz4.block.compress(frames[:, copy].tobytes()) for copy in range(frames.shape[1])]
         if sum(map(len, rows)) > _WORTHWHILE * frames.nbytes:

@@ -37,6 +37,7 @@ class Member:
     timeout: float
     strikes: int = 0  # Short lives in a row before this one.
     request: Request | None = None
+    queued: ObjectRef | None = None  # An assignment that was sent before it had started.
     pid: int | None = None  # Known once it has started.
     playing: tuple[range, int] = (range(0), 0)  # The slots and generation last sent to it.
     slowest: float = 0.0  # Seconds of its longest piece of work.
@@ -46,6 +47,20 @@ class Member:
 
     def send(self, call: Call, ref: ObjectRef) -> None:
         self.request = Request(call, ref, monotonic())
+
+    def queue_assignment(self) -> None:
+        self.playing = (self.post.slots, self.post.generation)
+        ref: ObjectRef = self.actor.assign.remote(*self.playing)
+        if self.request:
+            self.queued = ref
+        else:
+            self.send(Call.ASSIGN, ref)
+
+    def note_setup(self, pid: int | None) -> None:
+        self.pid, self.request = self.pid or pid, None
+        if self.queued is not None:
+            self.send(Call.ASSIGN, self.queued)
+            self.queued = None
 
     def doing(self, call: Call) -> bool:
         return self.request is not None and self.request.call is call

@@ -10,12 +10,10 @@ from typing import Self
 
 import ray
 
-from gmac_dist.agent.own import OwnParts
 from gmac_dist.config.imports import enclosing_run
-from gmac_dist.envs.gym import GymTask
 from gmac_dist.errors import RefusedError
 from gmac_dist.runtime.user_code import zip_user_code
-from gmac_dist.training.messages import Job
+from gmac_dist.training.job import Job
 
 
 @dataclass(frozen=True)
@@ -36,8 +34,7 @@ class Parcel:
         if same_machine:
             folders = (Path(folder).resolve() for folder in sys.path)
             return cls(pickled, [str(f) for f in folders if not enclosing_run(f)], b"")
-        has_code = isinstance(job.task, GymTask) or job.own != OwnParts()
-        return cls(pickled, [], zip_user_code() if has_code else b"")
+        return cls(pickled, [], zip_user_code() if job.needs.own_code else b"")
 
     def open(self) -> Job:
         sys.path += [folder for folder in self.folders if folder not in sys.path]

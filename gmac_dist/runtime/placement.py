@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
-from gmac_dist.config import Resources, Settings
+from gmac_dist.config import AnySettings, Resources
 from gmac_dist.errors import RefusedError
-from gmac_dist.training.messages import Job
+from gmac_dist.training.job import Job
 
 _COPIES_PER_WORKER = 4  # With fewer, a worker's time goes to overhead.
 _LEARNER_GPU_SHARE = 0.5
@@ -50,22 +50,22 @@ class ShortfallError(RefusedError):
 
 @dataclass(frozen=True)
 class Planner:
-    settings: Settings
+    settings: AnySettings
     resources: Resources
     device: str  # The learner's.
-    images: bool
+    convolutional: bool
     threaded: bool  # Whether one worker's environments can use several cores.
 
     @classmethod
     def of(cls, job: Job, resources: Resources, device: str) -> Self:
-        return cls(job.settings, resources, device, job.task.spaces.images, job.task.threaded)
+        return cls(job.settings, resources, device, job.needs.convolutional, job.needs.threaded)
 
     def on_machine(self, cores: int, gpus: int) -> Placement:
         """Nothing reserves a core here, so the learner and the workers may take turns on them."""
         asked, take_turns = self.resources, self.settings.schedule == "sync"
         worker_device = self._worker_device(gpus)
         if asked.workers == 0:
-            threads = asked.cpus_per_worker or (cores if self.images else 1)
+            threads = asked.cpus_per_worker or (cores if self.convolutional else 1)
             return Placement(Seat(self.device, threads), [])
         learner_threads, worker_cores = 1, cores
         if self._learner_is_heavy:
@@ -139,7 +139,7 @@ class Planner:
 
     @property
     def _learner_is_heavy(self) -> bool:
-        return self.device == "cpu" and self.images and self.settings.send == "rollouts"
+        return self.device == "cpu" and self.convolutional and self.settings.send == "rollouts"
 
     @property
     def _useful(self) -> int:
@@ -147,7 +147,9 @@ class Planner:
 
     def _worker_device(self, gpus: float) -> str:
         asked = self.resources.worker_device
-        wanted = self.images and self.device == "cuda" if asked == "auto" else asked == "cuda"
+        wanted = (
+            self.convolutional and self.device == "cuda" if asked == "auto" else asked == "cuda"
+        )
         return "cuda" if wanted and gpus > 0 else "cpu"
 
     def _fitting(self, cores: float, device: str) -> int:
@@ -159,7 +161,7 @@ class Planner:
         return fit
 
     def _threads(self, cores: float, workers: int) -> int:
-        can_use_more = self.threaded or self.images
+        can_use_more = self.threaded or self.convolutional
         return self.resources.cpus_per_worker or (
             max(1, int(cores) // workers) if can_use_more else 1
         )

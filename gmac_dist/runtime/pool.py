@@ -58,9 +58,8 @@ class RayPool:
         for seat in placement.workers:
             self._start(next(self._numbers), seat, Post(seat.threads), self._timeout)
         self._roster.review([member.post for member in self._members.values()], monotonic())
-        # A head start while the learner sets itself up. `idle` asks again, and awaits the answer.
-        for member in self._members.values():
-            member.actor.assign.remote(member.post.slots, member.post.generation)
+        for member in self._members.values():  # They build while the learner sets itself up.
+            member.queue_assignment()
 
     @property
     def generation(self) -> int:
@@ -84,8 +83,7 @@ class RayPool:
         for member in self._members.values():
             if member.request is None and member.needs_assigning:
                 self._log.slot_moves += member.first_result_at is not None
-                member.playing = (member.post.slots, member.post.generation)
-                member.send(Call.ASSIGN, member.actor.assign.remote(*member.playing))
+                member.queue_assignment()
         return [n for n, m in self._members.items() if m.request is None and m.post.slots]
 
     def collect(self, worker: int, weights: Weights) -> None:
@@ -166,7 +164,7 @@ class RayPool:
             self._explain_loss(number, error)
             return None
         if not member.doing(Call.WORK):
-            member.pid, member.request = member.pid or result, None
+            member.note_setup(result)
             return None
         self.meter.add_worker_seconds(member.note_result(result, awaited))
         return number, self._wire.unpack(result, member.seat)

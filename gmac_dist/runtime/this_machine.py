@@ -1,7 +1,6 @@
 """Runs a job on this machine: in an embedded Ray, or without workers in this very process."""
 
 import logging
-import math
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 
@@ -9,7 +8,7 @@ import psutil
 import ray
 import torch
 
-from gmac_dist.agent.model import torch_threads
+from gmac_dist.agent.network import torch_threads
 from gmac_dist.config import Resources
 from gmac_dist.errors import RefusedError
 from gmac_dist.machine import usable_cores
@@ -19,11 +18,13 @@ from gmac_dist.runtime.learner_actor import Check, RemoteLearner
 from gmac_dist.runtime.nodes import NodeReport
 from gmac_dist.runtime.parcel import Parcel
 from gmac_dist.runtime.placement import Node, Placement, Planner
+from gmac_dist.training.job import Job
 from gmac_dist.training.learner import Learner
-from gmac_dist.training.messages import Job, Snapshot
+from gmac_dist.training.messages import Snapshot
 from gmac_dist.training.pool import LocalPool
 
 _LEAST_OBJECT_STORE = 100 * 2**20
+_TORCH_BYTES = 150 * 2**20  # At least, in each process.
 log = logging.getLogger(__name__)
 
 
@@ -53,11 +54,12 @@ class ThisMachine:
         self._job, planner = job, Planner.of(job, self.resources, self.device)
         cores = usable_cores()
         self.placement = placement = planner.on_machine(cores, self._gpus)
-        needed, memory = _memory_needed(job, len(placement.workers)), psutil.virtual_memory().total
+        needed = job.needs.memory_bytes + len(placement.workers) * _TORCH_BYTES
+        memory = psutil.virtual_memory().total
         if needed > memory:
             raise RefusedError(
                 f"This run needs about {needed / 2**30:,.0f} GiB of memory, and the machine has "
-                f"{memory / 2**30:,.0f}. Lower --envs, --rollout, --batch or --workers."
+                f"{memory / 2**30:,.0f}. Lower --envs, --workers, or the batch, window or search."
             )
         if (threads := sum(seat.threads for seat in placement.workers)) > cores:
             log.warning(f"The workers' {threads} threads share {cores} cores, and slow each other.")
@@ -78,7 +80,7 @@ class ThisMachine:
             return
         if not ray.is_initialized():
             weights = sum(array.nbytes for array in snapshot.section("model").values())
-            store = _LEAST_OBJECT_STORE + 4 * _batch_bytes(job) + 6 * len(workers) * weights
+            store = _LEAST_OBJECT_STORE + job.needs.message_bytes + 6 * len(workers) * weights
             self._stack.enter_context(embedded_ray(1 + len(workers), self._gpus, store))
         with closing(RemoteLearner(self.placement, self._check)) as remote:
             remote.start(self._parcel, self.resources, snapshot, recruiter=None)
@@ -88,17 +90,3 @@ class ThisMachine:
         for flag in ("device", "worker_device"):
             if getattr(resources, flag) == "cuda" and not self._gpus:
                 raise RefusedError(f"{flag} is cuda, but PyTorch {torch.__version__} finds no GPU.")
-
-
-def _batch_bytes(job: Job) -> int:
-    """About what one batch of rollouts takes, as sent."""
-    settings, task = job.settings, job.task
-    frame = math.prod(task.spaces.layout.shape) * task.spaces.layout.dtype.itemsize // task.stack
-    steps = max(settings.chunk_limit, settings.batch or 0)
-    return (steps + task.stack * steps // settings.rollout) * (frame + 128)
-
-
-def _memory_needed(job: Job, workers: int) -> int:
-    """A lower estimate: the rebuilt stacks, their particles, and each process's own Torch."""
-    particles = job.settings.chunk_limit * job.settings.particles * 32
-    return _batch_bytes(job) * (2 + 2 * job.task.stack) + particles + workers * 150 * 2**20

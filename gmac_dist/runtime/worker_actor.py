@@ -42,7 +42,7 @@ class WorkerActor:
     def start(self, parcel: Parcel, seat: Seat, compress: bool, delay: float) -> int:
         job = parcel.open()
         self._worker = Worker(job, seat.device, take_seat(seat), delay)
-        self._compress = compress and job.settings.send == "rollouts"
+        self._compress = compress
         return os.getpid()
 
     def assign(self, slots: range, generation: int) -> None:

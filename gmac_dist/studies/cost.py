@@ -12,7 +12,8 @@ from torch import Tensor
 from torch.utils.flop_counter import FlopCounterMode
 
 from gmac_dist.agent.loss import Samples, actor_critic_loss
-from gmac_dist.agent.model import ActorCritic, torch_threads
+from gmac_dist.agent.model import ActorCritic
+from gmac_dist.agent.network import torch_threads
 from gmac_dist.config import Request
 from gmac_dist.envs.atari_stage import STACK_SHAPE
 from gmac_dist.envs.spaces import Spaces

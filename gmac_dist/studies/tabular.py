@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from matplotlib.figure import Figure
 
-from gmac_dist.agent.model import torch_threads
+from gmac_dist.agent.network import torch_threads
 from gmac_dist.rl.energy import energy_distance
 from gmac_dist.rl.mixture import GaussianMixture
 from gmac_dist.runs.files import output_folder

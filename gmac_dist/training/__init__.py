@@ -1,1 +1,1 @@
-"""Workers, the learner and what passes between them. Nothing here knows of Ray."""
+"""What runs every method: learner, workers, schedules and optimiser. It knows nothing of Ray."""

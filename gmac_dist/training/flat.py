@@ -6,13 +6,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gmac_dist.agent.model import ActorCritic
+from gmac_dist.agent.network import Network
 
 _ALIGNMENT = 64  # Elements. Fast kernels want aligned operands.
 
 
 class FlatModel:
-    def __init__(self, model: ActorCritic) -> None:
+    def __init__(self, model: Network) -> None:
         torso = model.torso.named_parameters("torso")
         matrices = {name: p for name, p in torso if p.ndim > 1 and p.stride(0) == p[0].numel()}
         self._parameters = matrices | dict(model.named_parameters())

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from gmac_dist.agent.model import ActorCritic
+from gmac_dist.agent.network import Network
 
 Step = Callable[..., tuple[Tensor, ...]]
 
@@ -17,7 +17,7 @@ CALLS_UNTIL_CAPTURED = 3
 _MOST_GRAPHS = 8
 
 
-def graphed(step: Step, model: ActorCritic) -> Step:
+def graphed(step: Step, model: Network) -> Step:
     """`step`, which maps tensors to a tuple of tensors, as fast as the model's device can run it.
 
     On a GPU it must not wait for the host, and whatever else it reads must change only in place.

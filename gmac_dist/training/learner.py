@@ -1,5 +1,6 @@
-"""The learner: holds the shared actor-critic, and drives the workers by its schedule."""
+"""The learner: runs a job's update rule, and drives the workers by its schedule."""
 
+import math
 from collections.abc import Callable, Sequence
 from copy import deepcopy
 from dataclasses import asdict, dataclass, field
@@ -12,17 +13,13 @@ import torch
 
 from gmac_dist.errors import TrainingError
 from gmac_dist.machine import cpu_name, peak_memory_mb, usable_cores
-from gmac_dist.rl.calibration import Calibration
 from gmac_dist.training import gpu
-from gmac_dist.training.forecasts import Scorecard
-from gmac_dist.training.messages import Chunk, Episode, Job, Snapshot, Staleness, Weights
+from gmac_dist.training.job import Job
+from gmac_dist.training.messages import Chunk, Episode, Snapshot, Staleness, Weights
 from gmac_dist.training.pool import Pool
-from gmac_dist.training.rules import UPDATE_METRICS, Batch, build_rule
 from gmac_dist.training.schedules import build_schedule
-from gmac_dist.training.state import TrainingState
+from gmac_dist.training.seams import Batch, Metrics
 from gmac_dist.training.tally import Tally
-
-METRICS = ("lr", "staleness", *UPDATE_METRICS)
 
 
 @dataclass
@@ -31,9 +28,9 @@ class Progress:
 
     tally: Tally = field(default_factory=Tally)
     episodes: list[Episode] = field(default_factory=list)
-    updates: list[np.ndarray] = field(default_factory=list)  # The `METRICS` of each.
+    updates: list[Metrics] = field(default_factory=list)
     staleness: list[Staleness] = field(default_factory=list)
-    calibration: Calibration | None = None
+    diagnostics: Metrics = field(default_factory=dict)
     restarted_slots: int = 0
     first_step_at: float | None = None
     stopped_by: str | None = None
@@ -51,14 +48,12 @@ class Learner:
         self._settings = job.settings
         self._tally = Tally(**deepcopy(snapshot.state))
         self._pool = open_pool(self._tally.generation)
-        self._state = TrainingState(job, device)
-        self._rule = build_rule(self._state.replica, self._state.optimizer, self._pool)
+        self._rule = job.update_rule(device, self._pool)
         if device == "cuda":  # The workers are still building their environments.
             self._rule.rehearse()
-        self._state.restore(snapshot)
+        self._rule.restore(snapshot)
         self._schedule = build_schedule(self._pool, job.settings)
         self._weights = self._current_weights()
-        self._scorecard = Scorecard(self._state.replica.model)
         self._last_update_at: float | None = None
         self._first_step_at: float | None = None
         self._memory_mb = {"worker": 0.0, "worker_gpu": 0.0}
@@ -66,7 +61,7 @@ class Learner:
             "cpu": cpu_name(),
             "cores": usable_cores(),
             "gpu": torch.cuda.get_device_name() if device == "cuda" else None,
-            "precision": str(self._state.replica.model.torso_dtype).removeprefix("torch."),
+            "precision": str(self._rule.precision).removeprefix("torch."),
         }
 
     def advance(self, now: float, duration: float) -> Progress:
@@ -88,19 +83,20 @@ class Learner:
             if harvest.batch:
                 self._update(harvest.batch, progress)
                 self._record([chunk for _, chunk in harvest.batch], monotonic() - origin, progress)
+                self._weights = self._current_weights()
         timed = self._tally.timed_seconds - timed_before
-        self._tally.gpu_busy_seconds += timed * gpu.busy_share(self._state.replica.device)
+        self._tally.gpu_busy_seconds += timed * gpu.busy_share(self._rule.device)
         return self._complete(progress)
 
     def snapshot(self) -> Snapshot:
-        arrays = self._state.export()
+        arrays = self._rule.export()
         if not all(np.isfinite(array).all() for array in arrays.values()):
             raise self._diverged("the weights")
         return Snapshot(arrays, asdict(self._tally))
 
     def weights(self) -> dict[str, np.ndarray]:
         """The model alone, by name."""
-        return self._state.replica.model.export()
+        return self._rule.parts["model"].export()
 
     def close(self) -> None:
         self._pool.close()
@@ -108,17 +104,14 @@ class Learner:
     def _update(self, batch: Batch, progress: Progress) -> None:
         settings, tally, chunks = self._settings, self._tally, [chunk for _, chunk in batch]
         decay = 1 - tally.steps / settings.steps if settings.lr_schedule == "linear" else 1
-        self._state.optimizer.lr.fill_(settings.lr * decay)
-        metrics = self._rule.update(batch, tally.updates)
-        for name, value in zip(UPDATE_METRICS, metrics, strict=True):
-            if name != "explained_variance" and not np.isfinite(value):
+        metrics = self._rule.update(batch, tally.updates, lr := settings.lr * decay)
+        for name, value in metrics.items():
+            if name != "explained_variance" and not math.isfinite(value):
                 raise self._diverged(name)
-        self._state.statistics.absorb([chunk.notes for chunk in chunks])
         staleness = [tally.updates - chunk.version for chunk in chunks]
         tally.count_update(staleness)
-        self._weights = self._current_weights()
         self._time_update(steps := sum(chunk.steps for chunk in chunks))
-        progress.updates.append(np.array([settings.lr * decay, fmean(staleness), *metrics]))
+        progress.updates.append({"lr": lr, "staleness": fmean(staleness)} | metrics)
         progress.staleness.append(Staleness(tally.updates, steps, fmean(staleness), max(staleness)))
 
     def _time_update(self, steps: int) -> None:
@@ -134,7 +127,6 @@ class Learner:
         progress.episodes += self._tally.count(chunks, seconds)
         progress.restarted_slots += sum(len(c.slots) for c in chunks if c.notes.restarted)
         for chunk in chunks:
-            self._scorecard.add(chunk.notes.forecasts)
             for name, size in (
                 ("worker", chunk.peak_memory_mb),
                 ("worker_gpu", chunk.peak_gpu_memory_mb),
@@ -148,11 +140,11 @@ class Learner:
         tally.generation = self._pool.generation
         progress.tally, progress.notices = deepcopy(tally), log.notices
         progress.first_step_at, progress.stopped_by = self._first_step_at, self._stopped_by()
-        progress.calibration = self._scorecard.calibration()
+        progress.diagnostics = self._rule.diagnose()
         progress.workers, progress.hardware = self._pool.describe(), self._hardware
         progress.peak_memory_mb = self._memory_mb | {
             "learner": peak_memory_mb(),
-            "learner_gpu": gpu.peak_memory_mb(self._state.replica.device),
+            "learner_gpu": gpu.peak_memory_mb(self._rule.device),
         }
         return progress
 
@@ -162,7 +154,7 @@ class Learner:
         return "steps" if self._tally.steps >= self._settings.steps else None
 
     def _current_weights(self) -> Weights:
-        return Weights(self._tally.updates, self._state.replica.flat.values.cpu().numpy())
+        return Weights(self._tally.updates, self._rule.weights(), self._tally.steps)
 
     def _diverged(self, what: str) -> TrainingError:
         return TrainingError(

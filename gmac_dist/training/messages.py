@@ -6,22 +6,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gmac_dist.agent.own import OwnParts
-from gmac_dist.config import Settings
-from gmac_dist.envs.task import Task
 from gmac_dist.rl.moments import Moments
 
-
-class Job(NamedTuple):
-    settings: Settings
-    task: Task
-    precision: str
-    own: OwnParts = OwnParts()
+WITH_THE_CHUNK = 2**31  # An `Ending.step` that lies beyond every chunk.
 
 
 class Weights(NamedTuple):
     version: int  # Updates so far.
     values: np.ndarray
+    steps: int = 0  # Taken so far.
 
 
 class Gradient(NamedTuple):
@@ -36,7 +29,7 @@ class Gradient(NamedTuple):
 class HeldBatch(NamedTuple):
     """Stands for a batch that the worker keeps, to be asked for gradients of parts of it."""
 
-    advantages: np.ndarray  # [T, B]
+    advantages: np.ndarray  # [rows, columns], see `Replica.rows`
 
 
 class Share(NamedTuple):
@@ -73,11 +66,11 @@ class Notes:
     """What a worker saw while it collected, whatever it then sends."""
 
     endings: list[Ending]
-    observations: Moments
-    returns: Moments
     restarted: bool  # These are the slots' first steps since they were started.
+    observations: Moments = field(default_factory=Moments.empty)
+    returns: Moments = field(default_factory=Moments.empty)
     forecasts: Sequence[Forecast] = ()
-    explained_variance: float | None = None
+    explained_variance: float = 0.0
 
 
 @dataclass
@@ -87,7 +80,7 @@ class Chunk:
     version: int
     slots: range
     steps: int
-    payload: Any  # A Rollout, a Gradient or a HeldBatch: what the update rule takes.
+    payload: Any  # What the update rule takes, such as a rollout or a gradient.
     notes: Notes
     seconds: dict[str, float] = field(default_factory=dict)  # By phase.
     peak_memory_mb: float = 0.0

@@ -7,14 +7,14 @@ import torch
 from torch import Tensor
 from torch.optim.adam import adam
 
-from gmac_dist.agent.model import to_array
-from gmac_dist.config import Settings
+from gmac_dist.agent.network import to_array
+from gmac_dist.config import AnySettings
 from gmac_dist.training.flat import FlatModel
 from gmac_dist.training.muon import Muon
 
 
 class Optimizer:
-    def __init__(self, flat: FlatModel, settings: Settings) -> None:
+    def __init__(self, flat: FlatModel, settings: AnySettings) -> None:
         self._flat, self._settings = flat, settings
         self.lr = flat.values.new_tensor(settings.lr)
         self._steps = flat.values.new_zeros(())

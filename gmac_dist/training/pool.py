@@ -8,7 +8,8 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from gmac_dist.training.messages import Chunk, Gradient, Job, Share, Weights
+from gmac_dist.training.job import Job
+from gmac_dist.training.messages import Chunk, Gradient, Share, Weights
 from gmac_dist.training.timing import Meter
 from gmac_dist.training.worker import Worker
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from gmac_dist.config import Settings
+from gmac_dist.config import AnySettings
 from gmac_dist.training.messages import Chunk, Weights
 from gmac_dist.training.pool import Pool
 
@@ -50,7 +50,7 @@ class Synchronous:
 class Asynchronous:
     """Chunks from whichever workers finish first, unless they are too old."""
 
-    def __init__(self, pool: Pool, settings: Settings) -> None:
+    def __init__(self, pool: Pool, settings: AnySettings) -> None:
         self._pool, self._settings = pool, settings
         self._arrived: list[tuple[int, Chunk]] = []
         self._most_workers = 0
@@ -82,7 +82,7 @@ class Asynchronous:
         self._most_workers = max(self._most_workers, self._pool.in_flight)
 
 
-def build_schedule(pool: Pool, settings: Settings) -> Schedule:
+def build_schedule(pool: Pool, settings: AnySettings) -> Schedule:
     if settings.schedule == "async":
         return Asynchronous(pool, settings)
     return Synchronous(pool, pipelined=settings.schedule == "pipelined")

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
 
-from gmac_dist.config import Settings
+from gmac_dist.config import AnySettings
 from gmac_dist.training.messages import Chunk, Episode
 from gmac_dist.training.timing import Costs, add_up
 
@@ -40,12 +40,16 @@ class Tally:
             # Under async a worker may give several chunks, which were not played side by side.
             return [episode for chunk in chunks for episode in self.count([chunk], seconds)]
         endings = sorted(ending for chunk in chunks for ending in chunk.notes.endings)
-        episodes = [Episode(self.steps + (e.step + 1) * copies, seconds, *e[1:]) for e in endings]
+        steps = sum(chunk.steps for chunk in chunks)
+        episodes = [
+            Episode(self.steps + min((ending.step + 1) * copies, steps), seconds, *ending[1:])
+            for ending in endings
+        ]
         restarted = [slot for chunk in chunks if chunk.notes.restarted for slot in chunk.slots]
         if restarted or self.unscored_slots:
             waiting = {*self.unscored_slots, *restarted} - {ending.slot for ending in endings}
             self.unscored_slots = sorted(waiting)
-        self.steps += sum(chunk.steps for chunk in chunks)
+        self.steps += steps
         self.episodes += len(episodes)
         self.recent_scores = [*self.recent_scores, *(e.score for e in episodes)][-SCORE_WINDOW:]
         return episodes
@@ -83,6 +87,6 @@ class Tally:
         waiting = self.unscored_slots or self.episodes < TARGET_WINDOW
         return None if waiting else self.score(TARGET_WINDOW)
 
-    def reached_target(self, settings: Settings) -> bool:
+    def reached_target(self, settings: AnySettings) -> bool:
         score, target = self.fair_score, settings.target_score
         return score is not None and target is not None and score >= target

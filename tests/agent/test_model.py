@@ -4,9 +4,9 @@ import torch
 from torch.distributions import Categorical, Normal
 
 from gmac_dist.agent.actions import CategoricalHead, GaussianHead, MultiCategoricalHead
-from gmac_dist.agent.critics import CRITICS
 from gmac_dist.agent.model import ActorCritic
 from gmac_dist.config import Settings
+from gmac_dist.config.registry import CRITICS
 from gmac_dist.rl.noise import Purpose, uniform
 from gmac_dist.rl.objectives import clipped_loss
 from tests.support import make_job

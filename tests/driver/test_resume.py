@@ -10,7 +10,6 @@ import pytest
 import gmac_dist
 from gmac_dist import RefusedError, TrainingError
 from gmac_dist.runs.folder import RunFolder
-from gmac_dist.training.state import TrainingState
 from tests.support import assert_consistent, make_job, saved
 from tests.toys import Noisy, Poisoned, Toy, make_toy
 
@@ -18,7 +17,7 @@ SMALL = {"workers": 0, "envs": 4, "rollout": 16, "quiet": True}
 
 
 def test_a_restored_state_is_the_saved_one(stored_run):
-    snapshot, state = saved(stored_run), TrainingState(make_job("CartPole-v1"), "cpu")
+    snapshot, state = saved(stored_run), make_job("CartPole-v1").update_rule("cpu")
     state.restore(snapshot)
     assert state.export().keys() == snapshot.arrays.keys()
     for name, array in state.export().items():

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from gmac_dist.agent.critics import CRITICS
+from gmac_dist.config.registry import CRITICS
 from gmac_dist.experiments.atari57 import expand_suite
 from tests.support import make_job, make_learner
 

@@ -3,10 +3,10 @@ import pytest
 import torch
 from ale_py.vector_env import AtariVectorEnv
 
+from gmac_dist.actor_critic.replica import Replica
+from gmac_dist.actor_critic.rollout import join, stack_frames
 from gmac_dist.envs import atari
 from gmac_dist.rl.noise import Purpose, reset_seeds, slot_keys
-from gmac_dist.training.replica import Replica
-from gmac_dist.training.rollout import join, stack_frames
 from tests.support import first_weights, make_job, make_worker
 
 

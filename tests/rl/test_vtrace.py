@@ -1,11 +1,11 @@
 import pytest
 import torch
 
-from gmac_dist.agent.critics import CRITICS
+from gmac_dist.actor_critic.replica import Replica
 from gmac_dist.agent.critics.base import Experience
 from gmac_dist.config import Settings
+from gmac_dist.config.registry import CRITICS
 from gmac_dist.rl.returns import gae
-from gmac_dist.training.replica import Replica
 from tests.rl.test_returns import COPIES, GAMMA, LENGTH, Case
 from tests.support import first_weights, make_job, make_worker
 

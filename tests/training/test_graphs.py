@@ -1,42 +1,47 @@
+from itertools import product
+
 import numpy as np
 import pytest
 import torch
 
-from gmac_dist.agent.critics import CRITICS
+from gmac_dist.actor_critic.sampler import Sampler
 from gmac_dist.agent.loss import Samples
 from gmac_dist.training import graphs
-from gmac_dist.training.rules import TrainOnRollouts
-from gmac_dist.training.sampler import Sampler
-from gmac_dist.training.state import TrainingState, initial_snapshot
 from tests.support import first_weights, make_job, make_learner, make_worker
 
 cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
 
-@pytest.mark.parametrize("critic", CRITICS)
-@pytest.mark.parametrize("env", ["Pong", "Pendulum-v1"])
-@pytest.mark.parametrize("algo", ["ppo", "impala"])
-def test_the_captured_steps_never_read_values_on_the_host(algo, env, critic):
+@pytest.mark.parametrize(
+    ("method", "env", "critic"),
+    [
+        *product([{}, {"algo": "impala"}], ["Pong", "Pendulum-v1"], ["gmac", "scalar", "iqac-e"]),
+        ({"n_step": 3, "torsos": "separate"}, "Pendulum-v1", "iqac"),
+        ({}, "CartPole-v1", "q"),
+        ({}, "Pendulum-v1", "q-sa"),
+    ],
+    ids=str,
+)
+def test_the_captured_steps_never_read_values_on_the_host(method, env, critic):
     """Meta tensors have no values, so whatever would break a capture raises here, without a GPU."""
     job = make_job(
-        env, algo=algo, critic=critic, envs=2, rollout=4, optimizer="rmsprop"
+        env, **method, critic=critic, envs=2, rollout=4, optimizer="rmsprop"
     )  # Adam has no meta form.
     rollout = make_worker(job).collect(first_weights(job)).payload
-    state = TrainingState(job, "cpu")
-    samples, _ = state.replica.prepare([rollout], stale=False)
-    for part in (state.replica.flat, state.optimizer):
+    rule = job.update_rule("cpu")
+    samples, _ = rule.replica.prepare([rollout], stale=False)
+    for part in (rule.replica.flat, rule.optimizer):
         vars(part).update({k: v.to("meta") for k, v in vars(part).items() if torch.is_tensor(v)})
-    model = state.replica.model.to("meta")
+    model = rule.replica.model.to("meta")
     steps = type(rollout)(*(torch.tensor(field, device="meta") for field in rollout))
 
     sampler = Sampler(job, model, range(2), torch.arange(2), threads=1)
     noise = torch.empty(2, model.actor.noise_size, device="meta")
     _, actions = sampler._choose_actions(steps.frames[: job.task.stack], steps.ages[:1], noise)
     flags, predictions = (steps.terminated, steps.truncated), [steps.predictions] * 2
-    estimates = state.replica._advantages_and_targets(
-        steps.rewards, *flags, *predictions, steps.log_probs, steps.keys
+    estimates = rule.replica._advantages_and_targets(
+        steps.rewards, *flags, *predictions, steps.log_probs, steps.keys, steps.actions
     )
-    rule = TrainOnRollouts(state.replica, state.optimizer, pool=None)
     (metrics,) = rule._descend(*Samples(*(field.to("meta") for field in samples)))
     assert all(result.is_meta for result in (actions, *estimates, metrics))
 
@@ -48,15 +53,14 @@ def test_a_rehearsal_has_the_real_shapes_and_leaves_no_trace_once_restored(env, 
     job = make_job(env, critic=critic, envs=2, rollout=4, optimizer="muon", schedule="pipelined")
     batch, results = [(0, make_worker(job).collect(first_weights(job)))], []
     for rehearsed in (False, True):
-        state = TrainingState(job, "cpu")
-        rule = TrainOnRollouts(state.replica, state.optimizer, pool=None)
+        rule = job.update_rule("cpu")
         if rehearsed:
             rule.rehearse()
-        state.restore(initial_snapshot(job))
-        rule.update(batch, 0)
-        results.append(state.export())
+        rule.restore(job.first_snapshot())
+        rule.update(batch, 0, 1e-3)
+        results.append(rule.export())
     np.testing.assert_equal(*results)
-    for blank, real in zip(state.replica.blank_rollout(), batch[0][1].payload, strict=True):
+    for blank, real in zip(rule.replica.blank_rollout(), batch[0][1].payload, strict=True):
         assert (blank.shape, blank.dtype) == (real.shape, real.dtype)
 
 

@@ -5,11 +5,10 @@ import pytest
 import torch
 
 from gmac_dist import Policy, TrainingError
+from gmac_dist.actor_critic.rules.base import minibatches
 from gmac_dist.agent.model import ActorCritic
 from gmac_dist.config import Settings
 from gmac_dist.training.messages import Chunk, Ending, Notes
-from gmac_dist.training.rules import minibatches
-from gmac_dist.training.state import TrainingState
 from gmac_dist.training.tally import Tally
 from tests.support import make_job, make_learner
 from tests.toys import Toy
@@ -109,7 +108,7 @@ def test_payload_and_worker_count_do_not_change_the_experiment(algo, critic):
 
 def test_the_flat_optimiser_is_torchs_adam_after_clipping():
     job = make_job("Pong", optimizer="adam", lr=0.01)
-    ours, theirs = TrainingState(job, "cpu"), TrainingState(job, "cpu").replica
+    ours, theirs = job.update_rule("cpu"), job.update_rule("cpu").replica
     reference = torch.optim.Adam(theirs.model.parameters(), lr=0.01, eps=1e-5)
     generator = torch.Generator().manual_seed(0)
     for scale in (1.0, 1e-5, 1.0):
@@ -124,7 +123,7 @@ def test_the_flat_optimiser_is_torchs_adam_after_clipping():
 
 def test_rmsprop_starts_at_one_with_epsilon_inside_the_root():
     job = make_job(Toy, optimizer="rmsprop", optimizer_eps=0.1, lr=0.5, max_grad_norm=1e9)
-    state = TrainingState(job, "cpu")
+    state = job.update_rule("cpu")
     before = state.replica.flat.parameters.clone()
     state.replica.flat.gradient.fill_(2)
     state.optimizer.step()
@@ -147,7 +146,7 @@ def test_divergence_is_reported():
 def test_the_target_waits_for_twenty_games_and_for_every_restarted_slot():
     def chunk(slots_that_ended, restarted):
         endings = [Ending(t, slot, 9.0, 1) for t, slot in enumerate(slots_that_ended)]
-        return Chunk(0, range(2), 60, None, Notes(endings, None, None, restarted))
+        return Chunk(0, range(2), 60, None, Notes(endings, restarted))
 
     tally, settings = Tally(), Settings(env="any", target_score=9)
     reached = []
@@ -159,7 +158,7 @@ def test_the_target_waits_for_twenty_games_and_for_every_restarted_slot():
 
 def test_two_chunks_of_one_worker_count_one_after_the_other():
     first, second = (
-        Chunk(0, range(2), 8, None, Notes([Ending(t, 0, score, 1)], None, None, False))
+        Chunk(0, range(2), 8, None, Notes([Ending(t, 0, score, 1)], False))
         for t, score in ((3, 1.0), (0, 2.0))
     )
     episodes = Tally().count([first, second], 0.0)

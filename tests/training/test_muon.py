@@ -2,7 +2,6 @@ import pytest
 import torch
 
 from gmac_dist.rl.polar import orthogonalize
-from gmac_dist.training.state import TrainingState
 from tests.support import make_job
 
 
@@ -28,7 +27,7 @@ def test_singular_values_end_near_one_and_padding_changes_nothing():
 @pytest.mark.parametrize("env", ["Pong", "CartPole-v1"])
 def test_muon_steps_the_torsos_matrices_and_adam_the_rest(env):
     job = make_job(env, optimizer="muon", lr=0.01, max_grad_norm=1e9)
-    state, generator = TrainingState(job, "cpu"), torch.Generator().manual_seed(0)
+    state, generator = job.update_rule("cpu"), torch.Generator().manual_seed(0)
     parameters = dict(state.replica.model.named_parameters())
     expected = {name: parameter.detach().clone() for name, parameter in parameters.items()}
     momenta = {n: 0 * p for n, p in expected.items() if n.startswith("torso") and p.ndim > 1}

@@ -18,8 +18,9 @@ class Experience(NamedTuple):
     transitions: Transitions
     predictions: Tensor  # [T, B, P]
     next_predictions: Tensor  # [T, B, P], for the state each step led to, before any reset
-    returns: Tensor  # [T, B], TD(lambda) returns of the critic's mean
+    returns: Tensor  # [T, B], the run's kind of target, from the critic's mean
     keys: Tensor  # [T, B], see `rl.noise`
+    actions: Tensor | None = None  # [T, B, A], one-hot if they are discrete
 
 
 class Critic(nn.Module, ABC):

@@ -33,11 +33,32 @@ Rollout = Steps[np.ndarray]
 
 def join(rollouts: Sequence[Rollout], device: torch.device) -> Steps[Tensor]:
     """The rollouts side by side on `device`."""
+    longest = max(len(rollout.rewards) for rollout in rollouts)
+    rollouts = [_padded(rollout, longest) for rollout in rollouts]
     # Arrays from the object store are read-only, so they are copied rather than wrapped.
     fields = (
         [torch.tensor(part, device=device) for part in f] for f in zip(*rollouts, strict=True)
     )
     return Steps(*(torch.cat(parts, 1) if len(parts) > 1 else parts[0] for parts in fields))
+
+
+def first_games(fresh: _Array) -> _Array:  # [T, B]
+    """The steps of the game that each copy began the rollout with."""
+    return fresh.cumsum(0) == 1
+
+
+def _padded(rollout: Rollout, length: int) -> Rollout:
+    """Whole episodes differ in length. The steps that are added belong to no first game."""
+    if not (missing := length - len(rollout.rewards)):
+        return rollout
+    longer = {
+        name: np.concatenate(
+            [part, np.full_like(part, name == "fresh", shape=(missing, *part.shape[1:]))]
+        )
+        for name, part in rollout._asdict().items()
+        if name not in ("final_frames", "memory")
+    }
+    return rollout._replace(**longer)
 
 
 def stack_frames(

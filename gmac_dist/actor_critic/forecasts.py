@@ -6,11 +6,11 @@ from collections.abc import Iterable
 import numpy as np
 import torch
 
+from gmac_dist.actor_critic.rollout import Rollout
 from gmac_dist.agent.model import ActorCritic
 from gmac_dist.rl.calibration import Calibration, calibration, horizon
 from gmac_dist.rl.mixture import GaussianMixture
 from gmac_dist.training.messages import Forecast
-from gmac_dist.training.rollout import Rollout
 
 _WINDOW = 256
 

@@ -5,8 +5,8 @@ import psutil
 import pytest
 import torch
 
-from gmac_dist.agent.critics import CRITICS
-from gmac_dist.training.replica import Replica
+from gmac_dist.actor_critic.replica import Replica
+from gmac_dist.config.registry import CRITICS
 from tests.support import first_weights, make_job, make_worker
 from tests.toys import Noisy, Toy
 
@@ -65,7 +65,7 @@ def test_one_worker_and_two_play_the_same_rollouts(env):
             np.testing.assert_array_equal(np.concatenate(pieces, 1), field)
 
 
-@pytest.mark.parametrize("critic", CRITICS)
+@pytest.mark.parametrize("critic", [name for name in CRITICS if name != "none"])
 @pytest.mark.parametrize("env", ["CartPole-v1", "Pong"])
 def test_averaged_worker_gradients_equal_the_central_gradient(env, critic):
     common = {"algo": "a2c", "critic": critic, "envs": 5, "rollout": 24}
@@ -90,7 +90,7 @@ def test_a_worker_acts_on_the_weights_it_is_sent(precision):
         rollout = worker.collect(weights).payload
         replica.flat.load(weights.values)
         observations = replica.prepare([rollout], stale=False)[0].observations
-        expected = replica.model.critic(replica.model(observations), None)
+        expected = replica.model.predict(replica.model(observations), None)
         np.testing.assert_allclose(rollout.predictions[:, 0], expected.detach(), atol=0.02)
 
 

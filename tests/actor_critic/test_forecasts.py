@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from gmac_dist.training.forecasts import OpenForecasts
-from gmac_dist.training.rollout import Rollout
+from gmac_dist.actor_critic.forecasts import OpenForecasts
+from gmac_dist.actor_critic.rollout import Rollout
 
 
 @pytest.mark.parametrize("length", [1, 3, 20])

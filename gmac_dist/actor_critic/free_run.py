@@ -5,14 +5,14 @@ from time import perf_counter
 import numpy as np
 from gymnasium.spaces import flatdim
 
-from gmac_dist.training.messages import Job
+from gmac_dist.actor_critic.setup import Setup
 
 
 class FreeRun:
-    def __init__(self, job: Job, copies: int, threads: int) -> None:
-        self._envs = job.task.build(copies, threads, job.settings)
+    def __init__(self, setup: Setup, copies: int, threads: int) -> None:
+        self._envs = setup.task.build(copies, threads, setup.settings)
         self._envs.reset(np.arange(copies))
-        generator, spaces = np.random.default_rng(0), job.task.spaces
+        generator, spaces = np.random.default_rng(0), setup.task.spaces
         self._actions: np.ndarray
         if spaces.choices is not None:
             self._actions = generator.integers(

@@ -5,8 +5,8 @@ import pytest
 import torch
 
 import gmac_dist
+from gmac_dist.actor_critic.replica import Replica
 from gmac_dist.agent.memory import Memory
-from gmac_dist.training.replica import Replica
 from tests.support import first_weights, make_job, make_learner, make_worker
 from tests.toys import Noisy
 

@@ -1,5 +1,8 @@
 """Storage for a rollout while it is being played."""
 
+from collections.abc import Sequence
+from typing import Self
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -15,13 +18,31 @@ class Tape:
     ) -> None:
         self._depth, copies = window.shape[:2]
         self.frames = np.empty((length + self._depth, *window.shape[1:]), window.dtype)
-        self.ages = np.empty((length + 1, copies), np.uint8)
+        self.ages = np.zeros((length + 1, copies), np.uint8)
         self.frames[: self._depth], self.ages[0] = window, ages
         self.rewards = np.empty((length, copies))
         self.terminated, self.truncated = np.empty((2, length, copies), bool)
         self.fresh = np.tile(fresh, (length + 1, 1))
-        self.reset = self.fresh[1:]
         self._finals: dict[tuple[int, int], np.ndarray] = {}
+
+    @classmethod
+    def joined(cls, tapes: Sequence[Self]) -> Self:
+        """Tapes of one length that follow each other."""
+        first, length = tapes[0], len(tapes[0].rewards)
+        whole = cls(
+            length * len(tapes), first.frames[: first._depth], first.ages[0], first.fresh[0]
+        )
+        for start, tape in zip(range(0, len(whole.rewards), length), tapes, strict=True):
+            for name in ("frames", "ages", "rewards", "terminated", "truncated", "fresh"):
+                part = getattr(tape, name)
+                getattr(whole, name)[start : start + len(part)] = part
+            whole._finals |= {(copy, start + t): x for (copy, t), x in tape._finals.items()}
+        return whole
+
+    @property
+    def reset(self) -> np.ndarray:  # [T, B]
+        """Whether the step was the last of its game."""
+        return self.fresh[1:]
 
     def window(self, t: int, columns: slice) -> tuple[Tensor, Tensor]:
         """The frames and ages from which `stack_frames` makes observation `t`."""
@@ -30,12 +51,13 @@ class Tape:
 
     def record(self, t: int, columns: slice, step: Step) -> None:
         self.frames[t + self._depth, columns] = step.frames
-        older = np.minimum(self.ages[t, columns] + 1, self._depth - 1)
-        self.ages[t + 1, columns] = older * ~step.reset
+        if self._depth > 1:
+            older = np.minimum(self.ages[t, columns] + 1, self._depth - 1)
+            self.ages[t + 1, columns] = older * ~step.reset
         self.rewards[t, columns] = step.rewards
         self.terminated[t, columns] = step.terminated
         self.truncated[t, columns] = step.truncated
-        self.reset[t, columns] = step.reset
+        self.fresh[t + 1, columns] = step.reset
         for row in step.truncated.nonzero()[0]:
             column = columns.start + row
             history = self.frames[t + 1 : t + self._depth, column]

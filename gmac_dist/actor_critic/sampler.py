@@ -7,18 +7,21 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gmac_dist.agent.model import ActorCritic, to_array, torch_threads
+from gmac_dist.actor_critic.forecasts import OpenForecasts
+from gmac_dist.actor_critic.observation_moments import observation_moments
+from gmac_dist.actor_critic.rollout import Rollout, stack_frames
+from gmac_dist.actor_critic.setup import Setup
+from gmac_dist.actor_critic.tape import Tape
+from gmac_dist.agent.model import ActorCritic
+from gmac_dist.agent.network import to_array, torch_threads
 from gmac_dist.envs.task import BatchedEnv
 from gmac_dist.machine import usable_cores
 from gmac_dist.rl.moments import Moments
 from gmac_dist.rl.noise import Purpose, derive, reset_seeds, uniform
 from gmac_dist.rl.returns import trained_rewards
-from gmac_dist.training.forecasts import OpenForecasts
 from gmac_dist.training.graphs import graphed
-from gmac_dist.training.messages import Ending, Job, Notes
-from gmac_dist.training.observation_moments import observation_moments
-from gmac_dist.training.rollout import Rollout, stack_frames
-from gmac_dist.training.tape import Tape
+from gmac_dist.training.messages import Ending, Notes
+from gmac_dist.training.seams import Collected
 from gmac_dist.training.timing import Stopwatch
 
 
@@ -27,20 +30,28 @@ class _Group(NamedTuple):
     columns: slice
 
 
+class Played(NamedTuple):
+    tape: Tape
+    keys: Tensor  # [T, B]
+    features: Tensor  # [T, B, F]
+    actions: Tensor  # [T, B, ...]
+    used: np.ndarray  # [T, B], whether the step counts
+    phase: int  # A row at which to measure images. See `observation_moments`.
+
+
 class Sampler:
     def __init__(
-        self, job: Job, model: ActorCritic, slots: range, keys: Tensor, threads: int
+        self, setup: Setup, model: ActorCritic, slots: range, keys: Tensor, threads: int
     ) -> None:
-        self._settings, self._model, self._slots, self._keys = job.settings, model, slots, keys
+        self._settings, self._model, self._slots, self._keys = setup.settings, model, slots, keys
         self._act = graphed(self._choose_actions, model)
-        self._layout = job.task.spaces.layout
-        self._steps_taken = 0
+        self._layout, self._stack = setup.task.spaces.layout, setup.task.stack
+        self._device, self._started = model.device, False
         self._scores, self._lengths = np.zeros(len(slots)), np.zeros(len(slots), int)
-        self._returns = np.zeros(len(slots))
-        self._forecasts = OpenForecasts(len(slots), job.settings.gamma)
+        self._forecasts = OpenForecasts(len(slots), setup.settings.gamma)
 
         # With a core or a GPU to spare, one group is emulated while the other is in the network.
-        overlap = job.task.threaded and (threads > 1 or model.device.type == "cuda")
+        overlap = setup.task.threaded and (threads > 1 or model.device.type == "cuda")
         # Torch's idle threads spin, so it gets only its share of the cores that the emulator uses.
         self._torch_threads = max(1, threads // 3) if overlap else threads
         cuts = sorted({0, len(slots) // 2 if overlap else 0, len(slots)})
@@ -48,35 +59,23 @@ class Sampler:
         if overlap and threads < usable_cores():
             threads = -(-threads // 2)
         self._groups = [
-            _Group(job.task.build(stop - start, threads, job.settings), slice(start, stop))
+            _Group(setup.task.build(stop - start, threads, setup.settings), slice(start, stop))
             for start, stop in pairwise(cuts)
         ]
-        seeds = reset_seeds(keys)
-        first = np.concatenate([envs.reset(seeds[columns]) for envs, columns in self._groups])
-        self._window = np.repeat(first[None], job.task.stack, axis=0)
-        self._ages, self._fresh = np.zeros(len(slots), np.uint8), np.ones(len(slots), bool)
-        self._memory = torch.zeros(len(slots), model.memory_size, device=model.device)
+        self._restart(keys)
 
     @torch.no_grad()
-    def sample(self, watch: Stopwatch) -> tuple[Rollout, Notes]:
-        length = self._settings.rollout
-        keys = derive(self._keys, Purpose.STEP, length, self._steps_taken).T.contiguous()
-        tape, first_memory = (
-            Tape(length, self._window, self._ages, self._fresh),
-            to_array(self._memory),
-        )
-        features, actions = self._play(tape, keys, watch)
-        self._window, self._ages = tape.frames[length:].copy(), tape.ages[length].copy()
-        self._fresh = tape.fresh[length]
-
-        log_probs, _ = self._model.actor.assess(features, actions)
+    def sample(self, watch: Stopwatch) -> Collected:
+        model, first_memory = self._model, to_array(self._memory)
+        tape, keys, features, actions, used, _ = played = self._play(watch)
+        log_probs, _ = model.actor.assess(features, actions)
         rewards = trained_rewards(tape.rewards, clipped=self._settings.clip_rewards)
         rollout = Rollout(
             tape.frames,
             tape.ages,
             to_array(actions),
             to_array(log_probs),
-            to_array(self._model.critic(features, keys.to(features.device))),
+            to_array(model.predict(features, keys.to(features.device))),
             rewards.astype(np.float32),
             tape.terminated,
             tape.truncated,
@@ -85,16 +84,18 @@ class Sampler:
             tape.fresh[:-1],
             first_memory[None],
         )
-        notes = Notes(
-            self._keep_score(tape),
-            self._measure_observations(tape),
-            self._return_moments(rewards, tape.terminated | tape.truncated),
-            restarted=self._steps_taken == 0,
-            forecasts=self._forecasts.follow(rollout, float(self._model.scaling.reward_gain)),
-        )
-        self._steps_taken += length
+        notes, self._started = Notes(self._keep_score(played), not self._started), True
+        if self._settings.normalize_observations:
+            notes.observations = observation_moments(
+                tape, used, self._layout, played.phase, self._device
+            )
+        if self._settings.normalize_rewards:
+            returns = self._running_returns(rewards, tape.terminated | tape.truncated)
+            notes.returns = Moments.of(returns[used])
+        if self._settings.critic != "none":
+            notes.forecasts = self._forecasts.follow(rollout, float(model.scaling.reward_gain))
         watch.lap("inference")
-        return rollout, notes
+        return Collected(int(used.sum()), rollout, notes)
 
     def close(self) -> None:
         for group in self._groups:
@@ -102,8 +103,25 @@ class Sampler:
         # `_act` refers back to us, and would keep emulator threads and GPU memory until collected.
         del self._act, self._groups
 
-    def _play(self, tape: Tape, keys: Tensor, watch: Stopwatch) -> tuple[Tensor, Tensor]:
-        """Fill the tape. Returns the features [T, B, F] and the actions [T, B, ...]."""
+    def _restart(self, keys: Tensor, *, once: bool = False) -> None:
+        """Begin a game in every copy, with all randomness from `keys`."""
+        seeds, copies = reset_seeds(keys), len(keys)
+        first = [envs.reset(seeds[columns], once=once) for envs, columns in self._groups]
+        self._window = np.repeat(np.concatenate(first)[None], self._stack, axis=0)
+        self._ages, self._fresh = np.zeros(copies, np.uint8), np.ones(copies, bool)
+        self._memory = torch.zeros(copies, self._model.memory_size, device=self._device)
+        self._step_keys, self._steps_taken, self._returns = keys, 0, np.zeros(copies)
+
+    def _play(self, watch: Stopwatch) -> Played:
+        length, before = self._settings.rollout, self._steps_taken
+        keys = derive(self._step_keys, Purpose.STEP, length, before).T.contiguous()
+        tape = Tape(length, self._window, self._ages, self._fresh)
+        features, actions = self._fill(tape, keys, watch)
+        self._window, self._ages = tape.frames[length:].copy(), tape.ages[length].copy()
+        self._fresh, self._steps_taken = tape.fresh[length], before + length
+        return Played(tape, keys, features, actions, np.ones(keys.shape, bool), length - 1 - before)
+
+    def _fill(self, tape: Tape, keys: Tensor, watch: Stopwatch) -> tuple[Tensor, Tensor]:
         noise = uniform(keys, Purpose.ACTION, self._model.actor.noise_size)
         features, actions = [], []
         # Autocast keeps its bfloat16 copies of the weights until its outermost block ends.
@@ -143,8 +161,8 @@ class Sampler:
         outputs, memories = self._model.unroll(features.unsqueeze(0), *recall)
         return outputs[0], self._model.actor.sample(outputs[0], noise), memories[0]
 
-    def _keep_score(self, tape: Tape) -> list[Ending]:
-        endings = []
+    def _keep_score(self, played: Played) -> list[Ending]:
+        tape, endings = played.tape, []
         for t, (rewards, reset) in enumerate(zip(tape.rewards, tape.reset, strict=True)):
             self._scores += rewards
             self._lengths += 1
@@ -154,16 +172,10 @@ class Sampler:
                 self._scores[column] = self._lengths[column] = 0
         return endings
 
-    def _measure_observations(self, tape: Tape) -> Moments:
-        if not self._settings.normalize_observations:
-            return Moments.empty()
-        return observation_moments(tape, self._layout, self._steps_taken, self._model.device)
-
-    def _return_moments(self, rewards: np.ndarray, ended: np.ndarray) -> Moments:
-        if not self._settings.normalize_rewards:
-            return Moments.empty()
-        returns = np.empty_like(rewards)
+    def _running_returns(self, rewards: np.ndarray, ended: np.ndarray) -> np.ndarray:
+        """Discounted sums of past rewards, whose spread scales the rewards."""
+        returns, kept = np.empty_like(rewards), ~ended
         for t in range(len(rewards)):
             returns[t] = self._settings.gamma * self._returns + rewards[t]
-            self._returns = np.where(ended[t], 0, returns[t])
-        return Moments.of(returns.ravel())
+            self._returns = returns[t] * kept[t]
+        return returns

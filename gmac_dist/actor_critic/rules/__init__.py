@@ -1,0 +1,1 @@
+"""Update rules: how a batch of chunks changes the actor-critic."""

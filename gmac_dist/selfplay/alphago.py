@@ -1,0 +1,177 @@
+"""AlphaGo (Silver et al. 2016): imitation, then policy gradient, then a value network."""
+
+import math
+from collections.abc import Iterable, Sequence
+from enum import Enum, auto
+from typing import NamedTuple
+
+import numpy as np
+
+from gmac_dist.config import GameSettings
+from gmac_dist.selfplay.collector import GameCollector, tested_side
+from gmac_dist.selfplay.games import State
+from gmac_dist.selfplay.networks import ELDERS
+from gmac_dist.selfplay.players import (
+    Match,
+    Player,
+    play_out,
+    policy_player,
+    random_player,
+    search_player,
+    seated,
+)
+from gmac_dist.selfplay.positions import Positions
+from gmac_dist.selfplay.rule import GameRule
+from gmac_dist.selfplay.setup import GameSetup
+from gmac_dist.training.messages import WITH_THE_CHUNK, Ending, Weights
+from gmac_dist.training.seams import Batch, Collected, Metrics
+from gmac_dist.training.timing import Stopwatch
+
+_UPDATES_PER_ELDER = 20
+_UPDATES_PER_SEARCH_TEST = 64  # A game with search costs as much as hundreds without.
+_REINFORCE_RATE = 0.2  # Of the learning rate. Game results are far noisier than recorded moves.
+
+
+class Stage(Enum):
+    IMITATION = auto()
+    REINFORCE = auto()
+    VALUE = auto()
+
+    @classmethod
+    def at(cls, steps: int, settings: GameSettings) -> "Stage":
+        if steps < settings.imitation_steps:
+            return cls.IMITATION
+        in_time = steps < settings.imitation_steps + settings.reinforce_steps
+        return cls.REINFORCE if in_time else cls.VALUE
+
+
+class Lesson(NamedTuple):
+    stage: Stage
+    positions: Positions
+
+
+class AlphaGoRule(GameRule):
+    def __init__(self, setup: GameSetup, device: str) -> None:
+        super().__init__(setup, device, trained=["prior", "rollout", "improved", "value"])
+
+    def update(self, batch: Batch, version: int, lr: float) -> Metrics:
+        stage = batch[0][1].payload.stage
+        positions = Positions.joined([chunk.payload.positions for _, chunk in batch])
+        if stage is Stage.IMITATION:
+            metrics = self._imitate(positions, version, lr)
+        elif stage is Stage.REINFORCE:
+            metrics = self._reinforce(positions, version, lr)
+        else:
+            metrics = self.replay("value", positions, version, lr)
+        return metrics | {"stage": stage.value}
+
+    def _imitate(self, positions: Positions, version: int, lr: float) -> Metrics:
+        order = self.generator(version).permutation(positions.size)
+        count = math.ceil(positions.size / self.settings.minibatch)
+        minibatches = list(map(positions.select, np.array_split(order, count)))
+        self.fit("rollout", minibatches, lr)
+        metrics = self.fit("prior", minibatches, lr)
+        self.team.copy("prior", "improved", *ELDERS)
+        return metrics
+
+    def _reinforce(self, positions: Positions, version: int, lr: float) -> Metrics:
+        """Imitating each move with the result as its weight is the policy gradient."""
+        weighted = positions._replace(policies=positions.policies * positions.results[:, None])
+        metrics = self.fit("improved", [weighted] if positions.size else [], lr * _REINFORCE_RATE)
+        turn, rest = divmod(version, _UPDATES_PER_ELDER)
+        if not rest:
+            self.team.copy("improved", ELDERS[turn % len(ELDERS)])
+        return metrics
+
+
+class AlphaGoCollector(GameCollector):
+    """A chunk is one whole game in every slot."""
+
+    def __init__(self, setup: GameSetup, device: str) -> None:
+        super().__init__(setup, device)
+        readers = self.team.readers.items()
+        self._players = {name: policy_player(self.game, reader) for name, reader in readers}
+
+    def load(self, weights: Weights) -> None:
+        super().load(weights)
+        self._version, self._stage = weights.version, Stage.at(weights.steps, self.settings)
+
+    def collect(self, watch: Stopwatch) -> Collected:
+        play, tested = {
+            Stage.IMITATION: (self._recorded_games, self._players["prior"]),
+            Stage.REINFORCE: (self._games_against_elders, self._players["improved"]),
+            Stage.VALUE: (self._value_games, search_player(self.game, self.team, self.settings)),
+        }[self._stage]
+        moves, positions = play()
+        endings = self._test(tested)
+        watch.lap("search")
+        steps = moves + sum(ending.length for ending in endings)
+        return Collected(steps, Lesson(self._stage, positions), self.notes(endings))
+
+    def _recorded_games(self) -> tuple[int, Positions]:
+        records = self.setup.records
+        assert records is not None
+        games = [records.game(int(g.integers(records.games))) for g in self.generators]
+        turns = [(state, move, 0.0) for game in games for state, move in self._turns(game)]
+        return len(turns), self._positions(turns)
+
+    def _games_against_elders(self) -> tuple[int, Positions]:
+        elder = self._players[ELDERS[self._version % len(ELDERS)]]
+        sides = [(slot + self._version // len(ELDERS)) % 2 for slot in self.slots]
+        ends = self._play([seated(self._players["improved"], elder, side) for side in sides])
+        turns = [
+            (state, move, self.game.result(end))
+            for end, side in zip(ends, sides, strict=True)
+            for state, move in self._turns(end.history())
+            if state.current_player() == side
+        ]
+        return sum(len(end.history()) for end in ends), self._positions(turns)
+
+    def _value_games(self) -> tuple[int, Positions]:
+        """The imitation policy, one random move, and then the improved policy to the end.
+
+        Only the position after the random move is kept, as all of one game's share its result.
+        """
+        openings = self._play([[self._players["prior"]] * 2] * len(self.slots))
+        starts = []
+        for opening, generator in zip(openings, self.generators, strict=True):
+            states = self.game.replay(opening.history())
+            state = states[generator.integers(len(states))]
+            starts.append(state.child(*random_player([state], [generator])))
+        ends = self._play([[self._players["improved"]] * 2] * len(self.slots), starts)
+        pairs = zip(starts, ends, strict=True)
+        turns = [
+            (s, s.legal_actions()[0], self.game.result(e)) for s, e in pairs if s.legal_actions()
+        ]
+        return sum(len(end.history()) for end in ends), self._positions(turns)
+
+    def _test(self, player: Player) -> list[Ending]:
+        number, rest = self._version, 0
+        if self._stage is Stage.VALUE:
+            number, rest = divmod(self._version, _UPDATES_PER_SEARCH_TEST)
+        tests = [
+            (slot, side, Match(self.game.start(), generator, seated(player, self.opponent, side)))
+            for slot, generator in zip(self.slots, self.generators, strict=True)
+            if not rest and (side := tested_side(slot, number)) is not None
+        ]
+        play_out([match for _, _, match in tests])
+        return [self.scored(match.state, side, WITH_THE_CHUNK, slot) for slot, side, match in tests]
+
+    def _play(
+        self, players: Sequence[Sequence[Player]], starts: Sequence[State] = ()
+    ) -> list[State]:
+        """One game in each slot. Returns their last states."""
+        states = [state.clone() for state in starts] or [self.game.start() for _ in self.slots]
+        play_out(list(map(Match, states, self.generators, players)))
+        return states
+
+    def _turns(self, moves: list[int]) -> Iterable[tuple[State, int]]:
+        return zip(self.game.replay(moves), moves, strict=True)
+
+    def _positions(self, turns: list[tuple[State, int, float]]) -> Positions:
+        """From each state with its move, and its game's result."""
+        if not turns:
+            return Positions.none(self.game)
+        states, moves, results = zip(*turns, strict=True)
+        chosen = np.array(moves)[:, None] == np.arange(self.game.actions)
+        return Positions.of(self.game, states, chosen, results)
