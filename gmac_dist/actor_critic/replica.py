@@ -45,8 +45,8 @@ class Replica:
         stacks = stack_frames(steps.frames, steps.ages)
         predictions, log_probs = steps.predictions, steps.log_probs
         memories = first_memories = steps.memory.expand(len(log_probs), -1, -1)
-        # With whole episodes the critic is a baseline. Otherwise its Q stands for the return.
-        by_action = isinstance(model.critic, ActionCritic) and not self.settings.whole_episodes
+        # Q(s, a) is the mean of the one-step return, and so stands for it. Longer returns are real.
+        by_action = isinstance(model.critic, ActionCritic) and self.settings.critic_target == "td"
         if stale or by_action or model.memory:  # Bootstrapping needs the memory after each step.
             features = self._features(stacks[:-1].flatten(0, 1)).unflatten(0, log_probs.shape)
             features, memories = model.unroll(features, steps.memory[0], steps.fresh)

@@ -27,7 +27,7 @@ _VECTOR_ALGOS: dict[str, Values] = {
     "impala": {"envs": 32, "rollout": 16, "lr": 2e-3},
     "trpo": {"epochs": 3},
     "reinforce": {"envs": 8, "lr": 2e-3},
-    "actor-critic": {"envs": 32, "lr": 5e-4},
+    "actor-critic": {"envs": 32, "lr": 5e-4, "entropy_weight": 0.02},
 }
 # Standardised advantages blow up the noise of the first updates, and the policy stops exploring.
 # Raw ones are about a fifth of that size, so the critic's weight and the entropy's are lower too.

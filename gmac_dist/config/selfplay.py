@@ -49,14 +49,14 @@ class SearchSettings(Group):
 
     simulations: Count = Field(64, ge=1, le=100_000)
     """Leaves to expand per move. The opponent in test games gets as many."""
-    c_puct: Real = Field(1.5, gt=0)
+    c_puct: Real = Field(2.0, gt=0)
     """Weight of the prior against the mean value."""
     noise_share: Real = Field(0.25, ge=0, le=1)
     """Share of Dirichlet noise in the root's prior, in self-play."""
     dirichlet: Real | None = Field(None, gt=0)
     """The noise's parameter; none means 10 over the number of legal moves."""
-    sampled_moves: Count = Field(30, ge=0)
-    """Opening moves drawn by their visits. Unless given, half the longest game, at most 30."""
+    sampled_moves: Count = Field(10, ge=0)
+    """Opening moves that are drawn by their visits. After them, the most visited is made."""
 
 
 class GameLearning(Group):
@@ -164,7 +164,7 @@ class GameRequest:
         """For the game of that full name, which lasts at most `longest` moves."""
         alphago = self.given.get("recipe") == "alphago"
         steps = self.given.get("steps", longest * (50_000 if alphago else 15_000))
-        defaults: Values = {"steps": steps, "sampled_moves": min(30, longest // 2)}
+        defaults: Values = {"steps": steps}
         if alphago:
             defaults |= {"envs": 64, "imitation_steps": steps // 10, "reinforce_steps": steps // 5}
         stored: Values = {"game": game, "records": self.given.get("records") and RECORDS_FILE}

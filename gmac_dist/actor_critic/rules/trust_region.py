@@ -16,7 +16,7 @@ from gmac_dist.training.seams import Metrics
 
 KL_SLACK = 1.5  # The step aims at the target, by a quadratic model that is not exact.
 _HALVINGS = 10
-_CURVATURE_SAMPLES = 512  # About as many as measure the Fisher matrix.
+_CURVATURE_SAMPLES = 256  # About as many as measure the Fisher matrix.
 
 
 class TrustRegion(TrainOnRollouts):

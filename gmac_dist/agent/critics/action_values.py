@@ -61,16 +61,20 @@ class ActionTableCritic(ActionCritic):
 
 
 class ActionInputCritic(ActionCritic):
-    """Q(s, a): the action joins the features in a hidden layer."""
+    """Q(s, a): the action joins the features in a hidden layer, beside a term for the state.
+
+    Without that term, the action that is taken most would be the first to gain value.
+    """
 
     def __init__(self, features: int, settings: Settings, actor: ActionHead) -> None:
         super().__init__()
-        self.state = orthogonal(nn.Linear(features, _HIDDEN), gain=1)
+        self.state = orthogonal(nn.Linear(features, 1 + _HIDDEN), settings.critic_gain)
         self.action = orthogonal(nn.Linear(actor.code_size, _HIDDEN), gain=1)
-        self.linear = orthogonal(nn.Linear(_HIDDEN, 1), settings.critic_gain)
+        self.linear = orthogonal(nn.Linear(_HIDDEN, 1), gain=0)
 
     def forward(self, features: Tensor, keys: Tensor | None) -> Tensor:
         return self.state(features)
 
     def value_of(self, outputs: Tensor, actions: Tensor) -> Tensor:
-        return self.linear((outputs + self.action(actions)).relu_()).squeeze(-1)
+        hidden = (outputs[..., 1:] + self.action(actions)).relu_()
+        return outputs[..., 0] + self.linear(hidden).squeeze(-1)
