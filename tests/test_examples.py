@@ -1,8 +1,13 @@
+import re
 import runpy
+import shutil
+import subprocess
+import sys
 from contextlib import nullcontext
 
 import pytest
 
+import gmac_dist
 from gmac_dist.runtime.connect import embedded_ray
 from tests.support import ROOT
 
@@ -12,6 +17,7 @@ OUTCOMES = {
     "own_network": lambda names: names["run"].summary["stopped_by"] == "target_score",
     "play_with_onnx": lambda names: names["score"] >= 200,
     "ray_tune": lambda names: names["best"] == {"lr": 1e-3},
+    "record_games": lambda names: names["against_imitation"]["mean"] > 0.25,
     "rllib_plug_in": lambda names: names["score"] >= 200,
 }
 
@@ -24,3 +30,18 @@ def test_example(example, tmp_path, monkeypatch):
     with embedded_ray(2, 0, 200 * 2**20) if example.startswith(("ray", "rllib")) else nullcontext():
         names = runpy.run_path(f"{ROOT}/examples/{example}.py", run_name="__main__")
     assert OUTCOMES[example](names)
+
+
+def test_a_new_part_takes_one_file_and_one_line(tmp_path):
+    """Follows what each example says, in a copy of the package."""
+    registry = shutil.copytree(ROOT / "gmac_dist", tmp_path / "gmac_dist") / "config/registry.py"
+    for example in ROOT.glob("examples/new_parts/*.py"):
+        recipe = r"Save as (\S+), and add to (\w+) in[^:]+:\n\n(.+\n)"
+        home, table, line = re.search(recipe, example.read_text()).groups()
+        shutil.copy(example, tmp_path / home)
+        registry.write_text(re.sub(rf"({table} = .\n)", rf"\1{line}", registry.read_text()))
+    flags = "VectorCartPole --critic median --algo gains-only --target-score 200 --out run"
+    command = [sys.executable, "-m", "gmac_dist", "train", *flags.split()]
+    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    assert gmac_dist.Run.open(tmp_path / "run").summary["stopped_by"] == "target_score"

@@ -1,4 +1,4 @@
-"""Run one of the GMAC paper's small studies."""
+"""Run a small study: of the critics' cost, of tabular methods, or of gradient estimators."""
 
 from argparse import ArgumentParser
 from pathlib import Path
@@ -11,10 +11,11 @@ def add_arguments(parser: ArgumentParser) -> None:
     studies = parser.add_subparsers(dest="study", required=True)
     for name, study in _STUDIES.items():
         studies.add_parser(name, help=study.__doc__, description=study.__doc__, allow_abbrev=False)
-    tabular = studies.choices["tabular"]
-    tabular.add_argument("--episodes", default="2000", metavar="N", help="To learn from (2000).")
-    tabular.add_argument("--seed", default="0", metavar="N", help="Seeds the coins (0).")
-    tabular.add_argument("--out", type=Path, metavar="DIR", help="A new folder under runs/.")
+    for name, episodes in (("tabular", "2000"), ("variance", "200k")):
+        add = studies.choices[name].add_argument
+        add("--episodes", default=episodes, metavar="N", help=f"To play ({episodes}).")
+        add("--seed", default="0", metavar="N", help="Seeds the episodes (0).")
+        add("--out", type=Path, metavar="DIR", help="A new folder under runs/.")
 
 
 def run(study: str, **options: Any) -> None:
@@ -36,4 +37,15 @@ def _tabular(episodes: str, seed: str, out: Path | None) -> str:
     return study_tabular(*counts, out)
 
 
-_STUDIES: dict[str, Any] = {"cost": _cost, "tabular": _tabular}
+def _variance(episodes: str, seed: str, out: Path | None) -> str:
+    """Bias and variance of policy-gradient estimators, against an exact gradient."""
+    counts = (
+        whole_number("episodes", episodes, 100, 2_000_000),
+        whole_number("seed", seed, 0, 2**63),
+    )
+    from gmac_dist.studies.variance import study_variance
+
+    return study_variance(*counts, out)
+
+
+_STUDIES: dict[str, Any] = {"cost": _cost, "tabular": _tabular, "variance": _variance}

@@ -12,7 +12,7 @@ from gmac_dist.config import Settings
 from gmac_dist.envs.atari_game import LOST_LIFE, AtariGame
 from gmac_dist.envs.gym_stage import GymStage
 from gmac_dist.envs.spaces import Spaces
-from gmac_dist.envs.task import Step
+from gmac_dist.envs.task import BatchedEnv, Step
 from gmac_dist.errors import RefusedError, TrainingError, refusing
 
 Factory = Callable[..., gymnasium.Env]
@@ -55,7 +55,7 @@ class GymTask:
             draws = recipe.can_draw and "rgb_array" in env.metadata.get("render_modes", ())
         return cls(name, recipe._replace(can_draw=draws), spaces, atari)
 
-    def build(self, copies: int, threads: int, settings: Settings) -> "GymEnvs":
+    def build(self, copies: int, threads: int, settings: Settings) -> BatchedEnv:
         return GymEnvs(self, copies, self.atari and settings.terminal_on_life_loss)
 
     def stage(self, settings: Settings, *, pictures: bool) -> GymStage:

@@ -12,12 +12,11 @@ from matplotlib.figure import Figure
 from gmac_dist.agent.network import torch_threads
 from gmac_dist.rl.energy import energy_distance
 from gmac_dist.rl.mixture import GaussianMixture
-from gmac_dist.runs.files import output_folder
-from gmac_dist.runs.folder import RunFolder, claim_new_path
 from gmac_dist.runs.pages import as_text, write_page
 from gmac_dist.runs.plotting import COLOURS, house_style
 from gmac_dist.studies import chain
 from gmac_dist.studies import tabular_methods as methods
+from gmac_dist.studies.folder import study_folder
 
 _METHODS: dict[str, Callable[[int], methods.Table]] = {
     "ER-naive": methods.NaiveExpectiles,
@@ -54,9 +53,7 @@ def truth(state: int) -> GaussianMixture:
 
 
 def study_tabular(episodes: int, seed: int, out: Path | None) -> str:
-    if out:
-        RunFolder(out).require_unused()
-    folder = output_folder(out or claim_new_path("tabular"))
+    folder = study_folder(out, "tabular")
     outcomes = learn_chain(episodes, seed)
     table = [
         {

@@ -4,9 +4,9 @@ import torch
 from torch.distributions import Categorical, Normal
 
 from gmac_dist.agent.actions import CategoricalHead, GaussianHead, MultiCategoricalHead
+from gmac_dist.agent.critics.scalar import ScalarCritic
 from gmac_dist.agent.model import ActorCritic
 from gmac_dist.config import Settings
-from gmac_dist.config.registry import CRITICS
 from gmac_dist.rl.noise import Purpose, uniform
 from gmac_dist.rl.objectives import clipped_loss
 from tests.support import make_job
@@ -76,7 +76,7 @@ def test_clipping_stops_only_steps_that_would_gain():
 
 
 def test_value_clipping_takes_the_worse_error():
-    critic = CRITICS["scalar"](1, Settings(env="any", value_clip=0.5))
+    critic = ScalarCritic(1, Settings(env="any", value_clip=0.5))
     critic.linear = torch.nn.Identity()
     losses = critic.loss(torch.tensor([[2.0], [-1.0]]), torch.tensor([[2.0, 0.0], [2.0, 0.0]]))
     assert losses.tolist() == [1.5**2 / 2, 3**2 / 2]

@@ -35,12 +35,25 @@ def test_cartpole(out, method, critic):
     assert_consistent(out)
 
 
-@pytest.mark.parametrize("critic", ["iqac", "iqac-e"])
-def test_cartpole_with_a_quantile_critic(out, critic):
-    run = gmac_dist.train(
-        "CartPole-v1", critic=critic, quantiles=8, workers=2, target_score=475, out=out
-    )
+@pytest.mark.parametrize(
+    "method",
+    [
+        {"critic": "iqac", "quantiles": 8},
+        {"critic": "iqac-e", "quantiles": 8},
+        {"algo": "reinforce", "critic": "none"},
+        {"algo": "reinforce", "critic": "scalar", "send": "gradients"},
+        {"algo": "actor-critic", "critic": "scalar"},
+        {"algo": "actor-critic", "critic": "q"},
+        {"algo": "a2c", "critic": "q-sa", "n_step": 8, "torsos": "separate"},
+        {"algo": "trpo", "critic": "scalar"},
+        {"algo": "trpo", "critic": "gmac"},
+    ],
+    ids=str,
+)
+def test_cartpole_with_the_rest_of_the_family(out, method):
+    run = gmac_dist.train("CartPole-v1", workers=2, target_score=475, out=out, **method)
     assert run.summary["stopped_by"] == "target_score"
+    assert_consistent(out)
 
 
 def test_pendulum_pipelined(out):

@@ -6,7 +6,7 @@ import torch
 from gmac_dist.rl.energy import energy_distance
 from gmac_dist.rl.mixture import GaussianMixture
 from gmac_dist.rl.noise import Purpose, uniform
-from gmac_dist.rl.returns import Transitions, gae
+from gmac_dist.rl.returns import Transitions, gae, look_ahead
 from gmac_dist.rl.sr_lambda import sr_lambda
 
 LENGTH, COPIES, GAMMA = 7, 3, 0.9
@@ -68,6 +68,23 @@ def test_both_estimators_match_the_mixture_of_n_step_targets(seed, lam):
             torch.testing.assert_close(returns[t, b], exact.mean)
             assert energy_distance(sampled, exact) < 2e-3
             assert abs(sampled.mean - returns[t, b]) < 0.1
+
+
+@pytest.mark.parametrize("steps", [1, 2, 4, 99])
+@pytest.mark.parametrize("seed", range(3))
+def test_looking_ahead_gives_the_n_step_return(seed, steps):
+    case = Case(seed, lam=1.0)
+    transitions, last = look_ahead(case.transitions(), steps)
+    returns = case.values + gae(transitions, case.values, case.after.mean.gather(0, last))
+    for start in range(LENGTH):
+        for b in range(COPIES):
+            expected = 0
+            for t in range(start, min(start + steps, LENGTH)):
+                expected += GAMMA ** (t - start) * case.rewards[t, b]
+                if case.terminated[t, b] or case.truncated[t, b]:
+                    break
+            expected += GAMMA ** (t - start + 1) * case.after.mean[t, b] * ~case.terminated[t, b]
+            torch.testing.assert_close(returns[start, b], expected)
 
 
 def test_worked_example():

@@ -59,3 +59,5 @@ def test_the_commands(out, capsys, monkeypatch):
     assert main(tabular) == 0
     assert "reconstruction" in (out / "report.html").read_text()
     assert main(tabular) == 2, "a report is never overwritten"
+    assert main(["study", "variance", "--episodes", "1k", "--out", str(out / "variance")]) == 0
+    assert "optimal constant" in (out / "variance/report.html").read_text()
