@@ -2,7 +2,7 @@
 # Remakes the pictures in docs/images, and prints the figures that go with them.
 # Run it from the checkout, on a quiet machine. Needs pdftoppm and chromium.
 #
-#   benchmarks/figures.sh [learning] [games] [critics] [schedules] [scaling]
+#   benchmarks/figures.sh [learning] [games] [critics] [ladder] [selfplay] [schedules] [scaling]
 set -euo pipefail
 out=${OUT:-runs/figures}
 
@@ -41,6 +41,24 @@ critics() {
   screenshot breakout/inspection.html inspect 1230
 }
 
+ladder() {
+  local rungs=reinforce+none,reinforce+scalar,actor-critic+scalar,a2c+scalar,trpo+scalar
+  gmac compare CartPole-v1 --steps 150k --seeds 5 --workers 0 --reach 400 \
+    --vary algo+critic=$rungs,ppo+scalar,ppo+gmac --out "$out/ladder"
+  picture ladder/figures/scores.pdf ladder
+  [[ -d $out/variance ]] || gmac study variance --out "$out/variance"
+  picture variance/figures/estimators.pdf variance
+}
+
+selfplay() {
+  for game in tic_tac_toe connect_four; do
+    gmac selfplay $game --out "$out/$game" --resume
+    gmac eval "$out/$game" --episodes 400
+  done
+  screenshot connect_four/report.html selfplay 600
+  (examples=$PWD/examples && cd "$out" && python "$examples/record_games.py")
+}
+
 schedules() {
   gmac compare CartPole-v1 --algo a2c --workers 2 --steps 150k --seeds 5 --reach 400 \
     --vary schedule=sync,pipelined,async --vary straggler_delay=0,0.02 --out "$out/schedules"
@@ -52,12 +70,14 @@ scaling() {
   picture scaling/figures/throughput.pdf scaling
 }
 
-(($#)) || set -- learning games critics schedules scaling
+(($#)) || set -- learning games critics ladder selfplay schedules scaling
 for part in "$@"; do
   case $part in
     learning) learning ;;
     games) games ;;
     critics) critics ;;
+    ladder) ladder ;;
+    selfplay) selfplay ;;
     schedules) schedules ;;
     scaling) scaling ;;
     *) echo "There is no part called $part." >&2 && exit 2 ;;

@@ -1,7 +1,8 @@
 """Prints settings.md from the settings themselves. `make docs` runs it."""
 
 from gmac_dist.cli.flags import value_hint
-from gmac_dist.config import Request
+from gmac_dist.config import GameRequest, Request
+from gmac_dist.config.selfplay import GAME_GROUPS
 from gmac_dist.config.settings import RESUMABLE, SETTING_GROUPS, Resources
 from gmac_dist.experiments.arms import shown
 
@@ -27,6 +28,17 @@ def row(*cells: str) -> str:
     return "| " + " | ".join(cells) + " |"
 
 
+def print_table(title: str, fields: dict, defaults: dict) -> None:
+    print(f"\n## {title}\n")
+    print(row("Setting", "Meaning", *defaults))
+    print("|---" * (2 + len(defaults)) + "|")
+    for name, field in fields.items():
+        choices = value_hint(name, field.annotation).split("|")
+        listed = f" One of `{'`, `'.join(choices)}`." if len(choices) > 1 else ""
+        values = (shown(getattr(each, name)) for each in defaults.values())
+        print(row(f"`{name}`{'*' * (name in RESUMABLE)}", field.description + listed, *values))
+
+
 def main() -> None:
     presets = {
         title: Request.parse({"env": "any", "preset": preset}).resolve(
@@ -37,14 +49,10 @@ def main() -> None:
     print(INTRODUCTION)
     for group in (*SETTING_GROUPS, Resources):
         defaults = {"Default": Resources()} if group is Resources else presets
-        print(f"\n## {group.__doc__.capitalize()}\n")
-        print(row("Setting", "Meaning", *defaults))
-        print("|---" * (2 + len(defaults)) + "|")
-        for name, field in group.model_fields.items():
-            choices = value_hint(name, field.annotation).split("|")
-            listed = f" One of `{'`, `'.join(choices)}`." if len(choices) > 1 else ""
-            values = (shown(getattr(each, name)) for each in defaults.values())
-            print(row(f"`{name}`{'*' * (name in RESUMABLE)}", field.description + listed, *values))
+        print_table(group.__doc__.capitalize(), group.model_fields, defaults)
+    fields = {name: field for group in GAME_GROUPS for name, field in group.model_fields.items()}
+    game = GameRequest.parse({"game": "connect_four"}).resolve("connect_four", longest=42)
+    print_table("Self-play", fields, {"Connect Four": game})
 
 
 if __name__ == "__main__":

@@ -5,7 +5,6 @@ from typing import Any
 
 from gmac_dist.cli.flags import add_config, add_report_arguments, add_settings, add_vary
 from gmac_dist.config import Request
-from gmac_dist.config.values import whole_number
 from gmac_dist.driver.signals import Interrupts
 
 
@@ -40,10 +39,8 @@ def run(
     **flags: Any,
 ) -> int:
     request = Request.parse(flags | {"env": names[0]}, config, trust=trust)
-    counts = whole_number("seeds", seeds, least=1), whole_number("episodes", episodes, least=1)
-    interrupts = Interrupts()
-    with interrupts.caught():
+    with (interrupts := Interrupts()).caught():
         from gmac_dist.experiments.compare import Comparison
 
-        comparison = Comparison(names, vary, *counts, request)
+        comparison = Comparison(names, vary, seeds, episodes, request)
         return min(1, comparison.run(interrupts, shard, reach, dry_run))

@@ -59,25 +59,28 @@ def compare(
     is marked in the results, and the others go on.
     """
     request = Request.parse(settings | {"env": envs[0] if envs else None}, config, trust=trust)
-    counts = whole_number("seeds", seeds, least=1), whole_number("episodes", episodes, least=1)
     if not envs:
         raise RefusedError("Name at least one environment to compare on.")
-    interrupts = Interrupts()
-    with interrupts.caught():
-        comparison = Comparison(envs, vary, *counts, request)
+    with (interrupts := Interrupts()).caught():
+        comparison = Comparison(envs, vary, seeds, episodes, request)
         comparison.run(interrupts, "0/1", reach, dry_run=False)
     return Compared(comparison.folder, pd.read_csv(comparison.folder / "results.csv"))
 
 
 class Comparison:
     def __init__(
-        self, envs: Sequence[str | Factory], vary: Vary, seeds: int, episodes: int, request: Request
+        self,
+        envs: Sequence[str | Factory],
+        vary: Vary,
+        seeds: int | str,
+        episodes: int | str,
+        request: Request,
     ) -> None:
         """`request` holds what all runs have in common."""
-        self._resources, self._common, self._episodes = (
-            request.resources,
-            request.as_values(),
-            episodes,
+        self._resources, self._common = request.resources, request.as_values()
+        seeds, self._episodes = (
+            whole_number("seeds", seeds, 1),
+            whole_number("episodes", episodes, 1),
         )
         self._arms = parse_arms(self._common, vary)
         require_own_parts(request, self._arms)
