@@ -1,3 +1,4 @@
+import os
 import re
 import runpy
 import shutil
@@ -42,6 +43,7 @@ def test_a_new_part_takes_one_file_and_one_line(tmp_path):
         registry.write_text(re.sub(rf"({table} = .\n)", rf"\1{line}", registry.read_text()))
     flags = "VectorCartPole --critic median --algo gains-only --target-score 200 --out run"
     command = [sys.executable, "-m", "gmac_dist", "train", *flags.split()]
-    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    environment = os.environ | {"PYTHONPATH": str(tmp_path)}
+    result = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
     assert gmac_dist.Run.open(tmp_path / "run").summary["stopped_by"] == "target_score"

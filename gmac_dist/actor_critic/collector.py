@@ -9,7 +9,6 @@ from gmac_dist.actor_critic.whole_episodes import EpisodeSampler
 from gmac_dist.agent.loss import Samples
 from gmac_dist.agent.network import to_array
 from gmac_dist.rl.noise import Purpose, slot_keys
-from gmac_dist.training.graphs import graphed
 from gmac_dist.training.messages import Gradient, HeldBatch, Share, Weights
 from gmac_dist.training.seams import Collected, Collector
 from gmac_dist.training.timing import Stopwatch
@@ -20,7 +19,7 @@ class RolloutCollector(Collector):
         self._setup, self._threads = setup, threads
         self._replica = replica = Replica(setup, device)
         self.device = replica.device
-        self._backward = graphed(lambda *s: (replica.backward(Samples(*s)),), replica.model)
+        self._backward = replica.graphed(lambda *fields: (replica.backward(Samples(*fields)),))
         self._sampler: Sampler | None = None
         self._held: Samples | None = None
 

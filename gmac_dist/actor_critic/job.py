@@ -12,6 +12,8 @@ from gmac_dist.training.job import Job, Needs
 from gmac_dist.training.pool import Pool
 from gmac_dist.training.seams import Collector, UpdateRule
 
+_USUAL_GAME = 1024  # Steps.
+
 
 class ActorCriticJob(Setup, Job):
     settings: Settings
@@ -28,12 +30,20 @@ class ActorCriticJob(Setup, Job):
     def needs(self) -> Needs:
         settings, layout, stack = self.settings, self.spaces.layout, self.task.stack
         frame = math.prod(layout.shape) * layout.dtype.itemsize // stack
-        steps = max(settings.chunk_limit, settings.batch or 0)
-        batch = (steps + stack * steps // settings.rollout) * (frame + 128)
-        particles = settings.chunk_limit * settings.particles * 32
+        length = _USUAL_GAME if settings.whole_episodes else settings.rollout
+        steps = max(settings.envs * length, settings.batch or 0)
+        batch = (steps + stack * steps // length) * (frame + 128)
+        particles = steps * settings.particles * 32
         own_code = self.task.own_code or any(part is not None for part in self.own)
         memory = batch * (2 + 2 * stack) + particles  # The learner rebuilds the stacks.
-        return Needs(self.spaces.images, self.task.threaded, own_code, 4 * batch, memory)
+        return Needs(
+            self.spaces.images,
+            self.task.threaded,
+            own_code,
+            4 * batch,
+            memory,
+            settings.whole_episodes,
+        )
 
     def collector(self, device: str, threads: int) -> Collector:
         return RolloutCollector(self, device, threads)

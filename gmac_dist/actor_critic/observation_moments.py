@@ -29,7 +29,8 @@ def observation_moments(
     vectors = Moments.of(layout.vector_of(tape.frames[:-1][used]))
     if not layout.images:
         return vectors
-    images = _of_pixels(pixels(phase % length)[:, 4 * layout.vector_size :])  # Stand for all steps.
+    last = tape.frames[used.sum(0) - 1, np.arange(used.shape[1])]  # These stand for all steps.
+    images = _of_pixels(torch.from_numpy(last[:, 4 * layout.vector_size :]))
     return Moments(
         vectors.count,
         np.append(vectors.mean, images.mean),

@@ -1,12 +1,11 @@
 """A copy of the model on a device, with the path from rollouts to a gradient."""
 
-from collections.abc import Sequence
-
 import numpy as np
 import torch
 from torch import Tensor
 
-from gmac_dist.actor_critic.rollout import Rollout, Steps, first_games, join, stack_frames
+from gmac_dist.actor_critic.rollout import Rollout, Steps, join, stack_frames
+from gmac_dist.actor_critic.selection import AllSteps, UsedSteps
 from gmac_dist.actor_critic.setup import Setup
 from gmac_dist.agent.critics.action_values import ActionCritic
 from gmac_dist.agent.critics.base import Experience
@@ -16,9 +15,11 @@ from gmac_dist.agent.network import to_array
 from gmac_dist.rl.noise import Purpose, child
 from gmac_dist.rl.returns import Transitions, explained_variance, gae, look_ahead
 from gmac_dist.training.flat import FlatModel
-from gmac_dist.training.graphs import graphed
+from gmac_dist.training.graphs import Step, graphed
 
-_FORWARD_ROWS = {"cpu": 256, "cuda": 4096}  # Bounds the memory of a pass over a whole batch.
+# These bound the memory of a pass over a large batch.
+_FORWARD_ROWS = {"cpu": 256, "cuda": 4096}
+_BACKWARD_ROWS = {"cpu": 1024, "cuda": 8192}
 
 
 class Replica:
@@ -33,7 +34,7 @@ class Replica:
         self.device = self.model.device
         self.rows = 1 if self.settings.whole_episodes else self.settings.rollout
         """Samples are a table of this many rows, flattened. Each worker has some of its columns."""
-        self._estimate = graphed(self._advantages_and_targets, self.model)
+        self._estimate = self.graphed(self._advantages_and_targets)
 
     @torch.no_grad()
     def prepare(self, rollouts: list[Rollout], *, stale: bool) -> tuple[Samples, Tensor]:
@@ -42,13 +43,14 @@ class Replica:
         Unless the rollouts are `stale`, the predictions made while acting serve again.
         """
         model, steps = self.model, join(rollouts, self.device)
-        stacks = stack_frames(steps.frames, steps.ages)
+        chosen = (UsedSteps if self.settings.whole_episodes else AllSteps)(steps)
+        observations = chosen.observations()
         predictions, log_probs = steps.predictions, steps.log_probs
         memories = first_memories = steps.memory.expand(len(log_probs), -1, -1)
         # Q(s, a) is the mean of the one-step return, and so stands for it. Longer returns are real.
         by_action = isinstance(model.critic, ActionCritic) and self.settings.critic_target == "td"
         if stale or by_action or model.memory:  # Bootstrapping needs the memory after each step.
-            features = self._features(stacks[:-1].flatten(0, 1)).unflatten(0, log_probs.shape)
+            features = chosen.table(self._features(observations))
             features, memories = model.unroll(features, steps.memory[0], steps.fresh)
             predictions = model.predict(features, steps.keys)
             log_probs, _ = model.actor.assess(features, steps.actions)
@@ -57,7 +59,7 @@ class Replica:
             steps.terminated,
             steps.truncated,
             predictions,
-            self._next_predictions(steps, stacks[-1], predictions, memories),
+            self._next_predictions(steps, predictions, memories),
             log_probs - steps.log_probs,
             steps.keys,
             steps.actions,
@@ -65,18 +67,27 @@ class Replica:
         errors = advantages
         if by_action:
             advantages = model.action_values(features, steps.actions) - predictions.squeeze(-1)
-        per_step = stacks[:-1], steps.actions, steps.log_probs, advantages, targets
-        *fields, errors, returns = self._flattened(
-            steps, (*per_step, first_memories, steps.fresh, errors, returns)
-        )
-        return Samples(*fields), explained_variance(errors, returns)
+        per_step = steps.actions, steps.log_probs, advantages, targets, first_memories, steps.fresh
+        fit = explained_variance(chosen.flat(errors), chosen.flat(returns))
+        return Samples(observations, *map(chosen.flat, per_step)), fit
 
     def backward(self, samples: Samples) -> Tensor:
         """Leave the mean loss's gradient in `flat.gradient`, and return the loss's metrics."""
         self.flat.gradient.zero_()
-        loss, metrics = actor_critic_loss(self.model, samples, self.settings)
-        loss.backward()
-        return metrics
+        count, most = len(samples.advantages), _BACKWARD_ROWS[self.device.type]
+        if count <= most or self.model.memory:
+            loss, metrics = actor_critic_loss(self.model, samples, self.settings)
+            loss.backward()
+            return metrics
+        shares = []
+        for fields in zip(*(field.split(most) for field in samples), strict=True):
+            loss, metrics = actor_critic_loss(self.model, Samples(*fields), self.settings)
+            (loss * (share := len(fields[0]) / count)).backward()
+            shares.append(metrics * share)
+        return torch.stack(shares).sum(0)
+
+    def graphed(self, step: Step) -> Step:
+        return graphed(step, self.model, fixed_shapes=not self.settings.whole_episodes)
 
     @torch.no_grad()
     def blank_rollout(self) -> Rollout:
@@ -101,25 +112,21 @@ class Replica:
             truncated=np.zeros(shape, bool),
             keys=np.zeros(shape, np.int64),
             final_frames=frames[:stack, :0],
-            fresh=np.tile(np.arange(length)[:, None] == 0, copies),
+            fresh=np.zeros(shape, bool),
             memory=np.zeros((1, copies, self.model.memory_size), np.float32),
+            used=np.ones(shape, bool),
         )
 
-    def _flattened(self, steps: Steps[Tensor], fields: Sequence[Tensor]) -> list[Tensor]:
-        """Time-major, or with whole episodes one game after another."""
-        if not self.settings.whole_episodes:
-            return [field.flatten(0, 1) for field in fields]
-        copies, times = first_games(steps.fresh).T.nonzero().T
-        return [field[times, copies] for field in fields]
-
     def _next_predictions(
-        self, steps: Steps[Tensor], last_stacks: Tensor, predictions: Tensor, memories: Tensor
+        self, steps: Steps[Tensor], predictions: Tensor, memories: Tensor
     ) -> Tensor:
         """For the state that each step led to, before any reset."""
-        last = self._predict_next(last_stacks, steps.keys[-1], memories[-1])
+        depth = len(steps.final_frames)
+        stacks = stack_frames(steps.frames[-depth:], steps.ages[-1:])[0]
+        last = self._predict_next(stacks, steps.keys[-1], memories[-1])
         following = torch.cat([predictions[1:], last.unsqueeze(0)])
         if steps.final_frames.numel():
-            depth, cut = len(steps.final_frames), steps.truncated.T
+            cut = steps.truncated.T
             ages = (steps.ages[:-1].T[cut] + 1).clamp(max=depth - 1)
             finals = stack_frames(steps.final_frames, ages.unsqueeze(0)).squeeze(0)
             before = steps.keys.T[cut], memories.transpose(0, 1)[cut]

@@ -26,6 +26,7 @@ class Steps(NamedTuple, Generic[_Array]):
     final_frames: _Array  # [S, truncations, ...]
     fresh: _Array  # [T, B], whether the step is the first of its game
     memory: _Array  # [1, B, 2 H], the LSTM's before the first step
+    used: _Array  # [T, B], false after a copy's game where chunks are whole episodes
 
 
 Rollout = Steps[np.ndarray]
@@ -42,19 +43,12 @@ def join(rollouts: Sequence[Rollout], device: torch.device) -> Steps[Tensor]:
     return Steps(*(torch.cat(parts, 1) if len(parts) > 1 else parts[0] for parts in fields))
 
 
-def first_games(fresh: _Array) -> _Array:  # [T, B]
-    """The steps of the game that each copy began the rollout with."""
-    return fresh.cumsum(0) == 1
-
-
 def _padded(rollout: Rollout, length: int) -> Rollout:
-    """Whole episodes differ in length. The steps that are added belong to no first game."""
+    """Whole episodes differ in length."""
     if not (missing := length - len(rollout.rewards)):
         return rollout
     longer = {
-        name: np.concatenate(
-            [part, np.full_like(part, name == "fresh", shape=(missing, *part.shape[1:]))]
-        )
+        name: np.concatenate([part, np.zeros_like(part, shape=(missing, *part.shape[1:]))])
         for name, part in rollout._asdict().items()
         if name not in ("final_frames", "memory")
     }

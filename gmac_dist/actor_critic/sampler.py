@@ -46,7 +46,7 @@ class Sampler:
         self._settings, self._model, self._slots, self._keys = setup.settings, model, slots, keys
         self._act = graphed(self._choose_actions, model)
         self._layout, self._stack = setup.task.spaces.layout, setup.task.stack
-        self._device, self._started = model.device, False
+        self._device, self._started, self._unscored = model.device, False, set(slots)
         self._scores, self._lengths = np.zeros(len(slots)), np.zeros(len(slots), int)
         self._forecasts = OpenForecasts(len(slots), setup.settings.gamma)
 
@@ -83,8 +83,11 @@ class Sampler:
             tape.final_frames(),
             tape.fresh[:-1],
             first_memory[None],
+            used,
         )
-        notes, self._started = Notes(self._keep_score(played), not self._started), True
+        endings = self._keep_score(played)
+        self._unscored -= {ending.slot for ending in endings}
+        notes, self._started = Notes(endings, not self._started, list(self._unscored)), True
         if self._settings.normalize_observations:
             notes.observations = observation_moments(
                 tape, used, self._layout, played.phase, self._device
@@ -92,7 +95,7 @@ class Sampler:
         if self._settings.normalize_rewards:
             returns = self._running_returns(rewards, tape.terminated | tape.truncated)
             notes.returns = Moments.of(returns[used])
-        if self._settings.critic != "none":
+        if self._settings.has_critic:
             notes.forecasts = self._forecasts.follow(rollout, float(model.scaling.reward_gain))
         watch.lap("inference")
         return Collected(int(used.sum()), rollout, notes)

@@ -3,7 +3,6 @@
 import numpy as np
 import torch
 
-from gmac_dist.actor_critic.rollout import first_games
 from gmac_dist.actor_critic.sampler import Played, Sampler
 from gmac_dist.actor_critic.tape import Tape
 from gmac_dist.errors import TrainingError
@@ -34,7 +33,7 @@ class EpisodeSampler(Sampler):
             going_on &= ~parts[-1].tape.reset.any(0)
         tapes, keys, features, actions, _, _ = zip(*parts, strict=True)
         tape = Tape.joined(tapes)
-        used = first_games(tape.fresh[:-1])
+        used = tape.fresh[:-1].cumsum(0) == 1
         return Played(tape, torch.cat(keys), torch.cat(features), torch.cat(actions), used, 0)
 
     def _keep_score(self, played: Played) -> list[Ending]:

@@ -1,5 +1,7 @@
 """Dense tanh layers on oneDNN. Torch's default, MKL, takes twice as long on an AMD processor."""
 
+from collections.abc import Sequence
+from itertools import compress
 from typing import Any
 
 import torch
@@ -11,11 +13,16 @@ _LEAST_ROWS = 64  # With fewer, setting oneDNN up costs more than it saves.
 _LEAST_COLUMNS = 32
 
 
-def tanh_layers(inputs: Tensor, parameters: list[Tensor], *, plain: bool) -> Tensor:
-    """`parameters` are each layer's weight and bias. Second derivatives need `plain` layers."""
-    plain = plain or torch.compiler.is_compiling() or not (_HAS_ONEDNN and inputs.is_cpu)
-    if not plain and len(inputs) >= _LEAST_ROWS and inputs.dtype == torch.float32:
+def tanh_layers(inputs: Tensor, parameters: Sequence[Tensor]) -> Tensor:
+    """`parameters` are each layer's weight and bias."""
+    suits = _HAS_ONEDNN and inputs.is_cpu and inputs.dtype == torch.float32
+    special = torch.compiler.is_compiling() or torch.is_autocast_enabled("cpu")
+    if suits and not special and len(inputs) >= _LEAST_ROWS:
         return _TanhLayers.apply(inputs, *parameters)
+    return plain_tanh_layers(inputs, parameters)
+
+
+def plain_tanh_layers(inputs: Tensor, parameters: Sequence[Tensor]) -> Tensor:
     for weight, bias in zip(parameters[::2], parameters[1::2], strict=True):
         inputs = functional.linear(inputs, weight, bias).tanh_()
     return inputs
@@ -24,25 +31,29 @@ def tanh_layers(inputs: Tensor, parameters: list[Tensor], *, plain: bool) -> Ten
 class _TanhLayers(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, inputs: Tensor, *parameters: Tensor) -> Tensor:
-        weights, activations = parameters[::2], [inputs]
-        for weight, bias in zip(weights, parameters[1::2], strict=True):
+        activations = [inputs]
+        for weight, bias in zip(parameters[::2], parameters[1::2], strict=True):
             activations.append(_linear(activations[-1], weight, bias, "tanh"))
-        ctx.save_for_backward(*weights, *activations)
+        ctx.save_for_backward(*parameters, *activations)
         return activations[-1]
 
     @staticmethod
     def backward(ctx: Any, upstream: Any) -> tuple[Tensor | None, ...]:
-        saved = ctx.saved_tensors
-        depth, gradients = len(saved) // 2, []
-        for layer in reversed(range(depth)):
-            inputs, outputs = saved[depth + layer : depth + layer + 2]
+        saved, needed = ctx.saved_tensors, ctx.needs_input_grad
+        parameters, activations = saved[: len(needed) - 1], saved[len(needed) - 1 :]
+        if torch.is_grad_enabled():  # TRPO differentiates this pass too, and oneDNN's is opaque.
+            outputs = plain_tanh_layers(activations[0], parameters)
+            wanted = list(compress((activations[0], *parameters), needed))
+            found = iter(torch.autograd.grad(outputs, wanted, upstream, create_graph=True))
+            return tuple(next(found) if need else None for need in needed)
+        gradients = []
+        for layer in reversed(range(len(activations) - 1)):
+            inputs, outputs = activations[layer : layer + 2]
             inner = torch.ops.aten.tanh_backward.default(upstream, outputs)
             narrow = inputs.shape[1] < _LEAST_COLUMNS
-            gradients += [
-                inner.sum(0),
-                (inputs.T @ inner).T if narrow else _linear(inner.T, inputs.T),
-            ]
-            upstream = _linear(inner, saved[layer].T) if layer or ctx.needs_input_grad[0] else None
+            by_weight = (inputs.T @ inner).T if narrow else _linear(inner.T, inputs.T)
+            gradients += [inner.sum(0), by_weight]
+            upstream = _linear(inner, parameters[2 * layer].T) if layer or needed[0] else None
         return upstream, *reversed(gradients)
 
 

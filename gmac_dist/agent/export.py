@@ -14,13 +14,15 @@ from gmac_dist.envs.observations import Leaf
 from gmac_dist.envs.spaces import Spaces
 from gmac_dist.errors import import_extra, refusing
 
-_OUTPUTS = ("action", "logits", "value", "weights", "means", "variances")
+_POLICY_OUTPUTS = ("action", "logits")
+_CRITIC_OUTPUTS = ("value", "weights", "means", "variances")
 
 
 class _Exported(nn.Module):
     def __init__(self, policy: Policy) -> None:
         super().__init__()
         self.model, self._spaces = policy.model, policy.spaces
+        self._has_critic = policy.settings.has_critic
 
     def forward(self, inputs: list[Tensor]) -> tuple[Tensor, ...]:
         model, layout = self.model, self._spaces.layout
@@ -28,16 +30,18 @@ class _Exported(nn.Module):
         scaled = model.scaling(numbers.unflatten(1, layout.input_shape), torch.float32)
         features, memory = model.remember(model.torso(scaled), inputs[-1])
         action = _decode(self._spaces, model.actor.most_likely(features))
-        returns = model.forecast(features)
-        outputs = action, model.actor.logits(features), returns.mean, *returns
-        return (*outputs, memory) if model.memory else outputs
+        outputs = [action, model.actor.logits(features)]
+        if self._has_critic:
+            returns = model.forecast(features)
+            outputs += [returns.mean, *returns]
+        return (*outputs, memory) if model.memory else tuple(outputs)
 
 
 def export_onnx(policy: Policy) -> bytes:
     import_extra("onnxscript", extra="onnx")
     leaves, model = policy.spaces.layout.leaves, policy.model
     inputs = {leaf.name: torch.from_numpy(np.array([leaf.space.sample()] * 2)) for leaf in leaves}
-    outputs = list(_OUTPUTS)
+    outputs = [*_POLICY_OUTPUTS, *_CRITIC_OUTPUTS * policy.settings.has_critic]
     if model.memory:
         inputs["memory:in"] = torch.zeros(2, model.memory_size)
         outputs.append("memory:out")

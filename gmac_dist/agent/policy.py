@@ -65,7 +65,7 @@ class Policy:
         Rewards count by their sign if the run clipped them. A scalar critic gives a point mass,
         and a quantile critic one at each of its evenly spaced quantiles.
         """
-        if self.settings.critic == "none":
+        if not self.settings.has_critic:
             raise RefusedError("The run has no critic, and so no value distribution.")
         return self.model.forecast(self._features(observation, memory)[0])
 

@@ -68,12 +68,11 @@ class DenseTorso(nn.Sequential):
         super().__init__(nn.Flatten())
         for inputs, outputs in pairwise((math.prod(shape), *widths)):
             self.extend([orthogonal(nn.Linear(inputs, outputs)), nn.Tanh()])
-        self.plain = False  # See `tanh_layers`.
 
     def forward(self, input: Tensor) -> Tensor:
         layers = (layer for layer in self if isinstance(layer, nn.Linear))
         parameters: list[Tensor] = [p for layer in layers for p in (layer.weight, layer.bias)]
-        return tanh_layers(input.flatten(1), parameters, plain=self.plain)
+        return tanh_layers(input.flatten(1), parameters)
 
 
 class Permute(nn.Module):

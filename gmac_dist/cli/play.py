@@ -17,5 +17,6 @@ def run(path: str, second: bool, simulations: str | None, checkpoint: str) -> No
     from gmac_dist.driver.saved_game import StoredGame
     from gmac_dist.selfplay.terminal import play_in_terminal
 
+    agent = StoredGame.open(path, checkpoint).agent(simulations)
     with torch_threads(1):
-        play_in_terminal(StoredGame.open(path, checkpoint).agent(simulations), side=int(second))
+        play_in_terminal(agent, side=agent.game.start().current_player() ^ second)

@@ -64,7 +64,7 @@ def _of_targets(settings: Settings) -> Iterator[str]:
             f"reinforce learns from whole episodes, so its target is monte-carlo, not {target}. "
             "To bootstrap, use --algo actor-critic or a2c."
         )
-    if settings.critic == "none" and not settings.whole_episodes:
+    if not (settings.has_critic or settings.whole_episodes):
         yield (
             f"A {target} target bootstraps from the critic, and there is none. "
             "Use --critic-target monte-carlo."

@@ -89,7 +89,7 @@ class Request:
         target, rollout = given.get("critic_target", target), defaults["rollout"]
         if target == "n-step":
             rollout = max(rollout, Settings(**given).n_step)
-        elif target == "td" and given.get("algo") == "actor-critic":
+        elif target == "td" and given.get("algo") == "actor-critic" and not given.get("lstm"):
             rollout = 1
         return {"critic_target": target, "rollout": rollout}
 

@@ -37,7 +37,7 @@ class GameLimits(Group):
     """when to stop"""
 
     steps: Count = Field(1, ge=1, le=10**15)
-    """Moves to make in all. Unless given, 15,000 times the longest game, or 50,000 for alphago."""
+    """Moves to make in all. Unless given, 15,000 games' worth, or 50,000 for alphago."""
     seconds: Real | None = Field(None, gt=0)
     """Seconds to run in all, counted from the command."""
     target_score: Real | None = Field(None, ge=-1, le=1)
@@ -49,7 +49,7 @@ class SearchSettings(Group):
 
     simulations: Count = Field(64, ge=1, le=100_000)
     """Leaves to expand per move. The opponent in test games gets as many."""
-    c_puct: Real = Field(2.0, gt=0)
+    c_puct: Real = Field(1.5, gt=0)
     """Weight of the prior against the mean value."""
     noise_share: Real = Field(0.25, ge=0, le=1)
     """Share of Dirichlet noise in the root's prior, in self-play."""
@@ -100,6 +100,10 @@ class AlphaGoSettings(Group):
 
 
 GAME_GROUPS = (Recipe, GameLimits, SearchSettings, GameLearning, AlphaGoSettings)
+_ONLY_FOR = {
+    "zero": ["noise_share", "dirichlet", "sampled_moves", "rollout"],
+    "alphago": list(AlphaGoSettings.model_fields),
+}
 
 
 class GameSettings(AlphaGoSettings, GameLearning, SearchSettings, GameLimits, Recipe):
@@ -109,6 +113,7 @@ class GameSettings(AlphaGoSettings, GameLearning, SearchSettings, GameLimits, Re
     """One of OpenSpiel's, such as connect_four or go(board_size=5)."""
 
     send: ClassVar[str] = "rollouts"
+    whole_episodes: ClassVar[bool] = False
     max_staleness: ClassVar[None] = None
 
     @property
@@ -163,7 +168,7 @@ class GameRequest:
     def resolve(self, game: str, longest: int) -> GameSettings:
         """For the game of that full name, which lasts at most `longest` moves."""
         alphago = self.given.get("recipe") == "alphago"
-        steps = self.given.get("steps", longest * (50_000 if alphago else 15_000))
+        steps = self.given.get("steps", min(longest, 100) * (50_000 if alphago else 15_000))
         defaults: Values = {"steps": steps}
         if alphago:
             defaults |= {"envs": 64, "imitation_steps": steps // 10, "reinforce_steps": steps // 5}
@@ -175,9 +180,14 @@ class GameRequest:
 
 
 def _conflicts(settings: GameSettings) -> list[str]:
-    if settings.recipe == "zero":
-        unused = "AlphaGo Zero learns from no records. To imitate them, use --recipe alphago."
-        return [unused] if settings.records else []
+    other = "alphago" if settings.recipe == "zero" else "zero"
+    unused = [
+        f"--{name.replace('_', '-')} belongs to --recipe {other}."
+        for name in _ONLY_FOR[other]
+        if getattr(settings, name) != GameSettings.model_fields[name].default
+    ]
+    if unused or settings.recipe == "zero":
+        return unused
     before_value = settings.imitation_steps + settings.reinforce_steps
     reasons = {
         "AlphaGo begins by imitating recorded games. Pass --records FILE.": not settings.records,

@@ -78,7 +78,7 @@ class Batching(Group):
     rollout: Count = Field(32, ge=1, le=100_000)
     """Steps of each copy in one chunk."""
     batch: Count | None = Field(None, ge=1, le=10**8)
-    """Steps per update: envs x rollout, except under async, where none means one chunk."""
+    """Steps per update: envs x rollout. Under async any, where none means one chunk."""
     minibatch: Count | None = Field(None, ge=1)
     """Most steps per optimiser step; none means the whole batch."""
     epochs: Count = Field(1, ge=1, le=1000)
@@ -181,10 +181,14 @@ class Settings(Preprocessing, CriticSettings, Optimisation, Batching, Limits, En
 
     @property
     def method(self) -> str:
-        critic = "no critic" if self.critic == "none" else f"the {self.critic} critic"
+        critic = f"the {self.critic} critic" if self.has_critic else "no critic"
         return (
             f"{self.algo} with {critic}, {self.schedule}, sending {self.send}, preset {self.preset}"
         )
+
+    @property
+    def has_critic(self) -> bool:
+        return self.critic != "none"
 
     @property
     def family(self) -> str:

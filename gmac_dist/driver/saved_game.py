@@ -40,8 +40,11 @@ class StoredGame(Stored):
 
     def changed(self, changes: Values) -> tuple[GameJob, Resources]:
         records = self.folder.path / RECORDS_FILE if self.settings.records else None
-        request = GameRequest.parse(self.settings.model_dump() | changes | {"records": records})
-        return GameJob.of(request), request.resources
+        request = GameRequest.parse(self.settings.model_dump() | {"records": records} | changes)
+        job = GameJob.of(request)
+        if records and "records" in changes and job.files() != self.changed({})[0].files():
+            raise RefusedError(f"{self.folder.path} holds another run: its records differ.")
+        return job, request.resources
 
     def agent(self, simulations: int | str | None = None) -> GameAgent:
         changes = {} if simulations is None else {"simulations": simulations}

@@ -28,7 +28,7 @@ def inspect_run(path: Path, consent: Consent, which: str, plan: Plan, out: Path 
     """Returns what to print."""
     require_encoder()
     run = StoredRun.open(path, consent, which)
-    if run.settings.critic == "none":
+    if not run.settings.has_critic:
         raise RefusedError(f"{path} was trained without a critic, so there is nothing to show.")
     task, settings = run.task(), run.settings
     policy, folder = run.policy(plan.seed), output_folder(out or path)

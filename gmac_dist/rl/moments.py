@@ -12,8 +12,8 @@ class Moments:
     variance: np.ndarray
 
     @classmethod
-    def empty(cls, shape: tuple[int, ...] = ()) -> "Moments":
-        return cls(0, np.zeros(shape), np.zeros(shape))
+    def empty(cls) -> "Moments":
+        return cls(0, np.zeros(()), np.zeros(()))
 
     @classmethod
     def of(cls, samples: np.ndarray) -> "Moments":  # [N, ...]

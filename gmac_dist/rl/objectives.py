@@ -18,4 +18,4 @@ def clipped_loss(ratios: Tensor, advantages: Tensor, clip: float) -> Tensor:
 
 
 def standardize(advantages: Tensor) -> Tensor:
-    return functional.layer_norm(advantages, advantages.shape, eps=1e-16)
+    return functional.layer_norm(advantages, advantages.shape, eps=1e-12)

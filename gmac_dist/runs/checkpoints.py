@@ -64,7 +64,7 @@ def read_best(folder: Path) -> Checkpoint:
     if not (folder / BEST_FILE).exists():
         raise RefusedError(
             f"{folder} holds no best checkpoint. A run has one once 20 games have ended, and one "
-            "in every copy."
+            "in every copy. In self-play only the search's test games count."
         )
     return _read(folder / BEST_FILE, "")
 

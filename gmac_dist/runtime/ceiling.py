@@ -12,7 +12,7 @@ from gmac_dist.actor_critic.free_run import FreeRun
 from gmac_dist.actor_critic.setup import Setup
 from gmac_dist.errors import TrainingError
 from gmac_dist.runtime.learner_actor import Check, wait_for
-from gmac_dist.runtime.nodes import pinned_to
+from gmac_dist.runtime.nodes import ask
 from gmac_dist.runtime.parcel import Parcel
 from gmac_dist.runtime.placement import Placement, Seat
 from gmac_dist.runtime.worker_actor import spawn, take_seat
@@ -56,8 +56,7 @@ def network_bandwidth(placement: Placement, check: Check) -> float | None:
     home = placement.learner.node
     if (far := next((seat.node for seat in placement.workers if seat.node != home), None)) is None:
         return None
-    block = ray.remote(_block).options(num_cpus=0, **pinned_to(far)).remote()
-    seconds = ray.remote(_time_fetch).options(num_cpus=0, **pinned_to(home)).remote([block])
+    seconds = ask(_time_fetch, home, [ask(_block, far)])
     return _PROBE_BYTES / wait_for(seconds, check, _PATIENCE)
 
 

@@ -46,8 +46,7 @@ class LearnerActor:
         take_seat(seat)
 
         def open_pool(generation: int) -> RayPool:
-            slots = job.settings.envs
-            return RayPool(parcel, slots, generation, placement, resources, recruiter)
+            return RayPool(job, parcel, generation, placement, resources, recruiter)
 
         self._learner = Learner(job, seat.device, snapshot, open_pool)
 

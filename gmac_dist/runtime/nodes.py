@@ -71,8 +71,8 @@ def pinned_to(node: str | None) -> dict[str, Any]:
     return {"scheduling_strategy": NodeAffinitySchedulingStrategy(node, soft=False)} if node else {}
 
 
-def ask(question: Callable[[], Any], node: str | None = None) -> ObjectRef:
-    return ray.remote(question).options(num_cpus=0, **pinned_to(node)).remote()
+def ask(question: Callable[..., Any], node: str | None = None, *arguments: Any) -> ObjectRef:
+    return ray.remote(question).options(num_cpus=0, **pinned_to(node)).remote(*arguments)
 
 
 class Demand:

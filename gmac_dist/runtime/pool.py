@@ -19,11 +19,13 @@ from gmac_dist.runtime.recruiter import Recruiter
 from gmac_dist.runtime.roster import Post, Roster
 from gmac_dist.runtime.wire import Wire
 from gmac_dist.runtime.worker_actor import WorkerActor, spawn, traceback_of
+from gmac_dist.training.job import Job
 from gmac_dist.training.messages import Share, Weights
 from gmac_dist.training.pool import PoolLog
 from gmac_dist.training.timing import Meter
 
 _MOST_STRIKES = 4
+_UNEVEN_PATIENCE = 20  # Times the worker timeout, where a long silence may be a long game.
 # A life shorter than this is a strike. A kill from outside says little about the environment.
 _SHORT_LIFE = {"killed": 2.0, "failed": 60.0}
 _START_GRACE = {"first": 60.0, "replacement": 12.0}  # Seconds that slots wait for their worker.
@@ -35,8 +37,8 @@ class RayPool:
 
     def __init__(
         self,
+        job: Job,
         parcel: Parcel,
-        slots: int,
         generation: int,
         placement: Placement,
         resources: Resources,
@@ -44,12 +46,12 @@ class RayPool:
     ) -> None:
         self._parcel = ray.put(parcel)
         self._resources, self._recruiter = resources, recruiter
-        self._timeout = resources.worker_timeout
+        self._timeout = resources.worker_timeout * (_UNEVEN_PATIENCE if job.needs.uneven else 1)
         self.meter = Meter()
         self._wire = Wire(placement.learner, self.meter)
         # Taking slots from a straggler would undo the experiment that it is there for.
-        balance = recruiter is not None and not resources.straggler_delay
-        self._roster = Roster(slots, generation, balance)
+        balance = recruiter is not None and not (resources.straggler_delay or job.needs.uneven)
+        self._roster = Roster(job.settings.envs, generation, balance)
         self._first = generation
         self._members: dict[int, Member] = {}
         self._numbers = count()

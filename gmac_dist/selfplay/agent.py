@@ -10,8 +10,9 @@ from gmac_dist.errors import RefusedError
 from gmac_dist.selfplay import players
 from gmac_dist.selfplay.games import Game, State
 from gmac_dist.selfplay.networks import Team
+from gmac_dist.selfplay.tree import tree_bytes
 
-_GAMES_AT_ONCE = 256
+_GAMES_AT_ONCE, _BYTES_AT_ONCE = 256, 2**30
 
 
 class GameAgent:
@@ -42,9 +43,10 @@ class GameAgent:
 
     def play_against(self, opponent: players.Player, games: int, seed: int) -> dict[str, Any]:
         """The agent moves first in every other game. A win scores 1, a draw 0 and a loss -1."""
-        scores = []
-        for first in range(0, games, _GAMES_AT_ONCE):
-            numbers = range(first, min(games, first + _GAMES_AT_ONCE))
+        fitting = _BYTES_AT_ONCE // tree_bytes(self.game, self.settings.simulations)
+        scores, at_once = [], max(1, min(_GAMES_AT_ONCE, fitting))
+        for first in range(0, games, at_once):
+            numbers = range(first, min(games, first + at_once))
             matches = [
                 players.Match(
                     self.game.start(),

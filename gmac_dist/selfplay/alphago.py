@@ -28,7 +28,7 @@ from gmac_dist.training.seams import Batch, Collected, Metrics
 from gmac_dist.training.timing import Stopwatch
 
 _UPDATES_PER_ELDER = 20
-_UPDATES_PER_SEARCH_TEST = 64  # A game with search costs as much as hundreds without.
+_UPDATES_PER_SEARCH_TEST = 32  # A game with search costs as much as hundreds without.
 _REINFORCE_RATE = 0.2  # Of the learning rate. Game results are far noisier than recorded moves.
 
 
@@ -53,17 +53,19 @@ class Lesson(NamedTuple):
 class AlphaGoRule(GameRule):
     def __init__(self, setup: GameSetup, device: str) -> None:
         super().__init__(setup, device, trained=["prior", "rollout", "improved", "value"])
+        self._stage = Stage.IMITATION
 
     def update(self, batch: Batch, version: int, lr: float) -> Metrics:
-        stage = batch[0][1].payload.stage
+        self._stage = batch[0][1].payload.stage
         positions = Positions.joined([chunk.payload.positions for _, chunk in batch])
-        if stage is Stage.IMITATION:
-            metrics = self._imitate(positions, version, lr)
-        elif stage is Stage.REINFORCE:
-            metrics = self._reinforce(positions, version, lr)
-        else:
-            metrics = self.replay("value", positions, version, lr)
-        return metrics | {"stage": stage.value}
+        if self._stage is Stage.IMITATION:
+            return self._imitate(positions, version, lr)
+        if self._stage is Stage.REINFORCE:
+            return self._reinforce(positions, version, lr)
+        return self.replay("value", positions, version, lr)
+
+    def diagnose(self) -> Metrics:
+        return {"stage": self._stage.value}
 
     def _imitate(self, positions: Positions, version: int, lr: float) -> Metrics:
         order = self.generator(version).permutation(positions.size)
@@ -106,7 +108,10 @@ class AlphaGoCollector(GameCollector):
         endings = self._test(tested)
         watch.lap("search")
         steps = moves + sum(ending.length for ending in endings)
-        return Collected(steps, Lesson(self._stage, positions), self.notes(endings))
+        notes = self.notes(endings)
+        if self._stage is not Stage.VALUE:  # A bare policy's scores say nothing of the search.
+            notes.unscored, self.unscored = self.slots, set(self.slots)
+        return Collected(steps, Lesson(self._stage, positions), notes)
 
     def _recorded_games(self) -> tuple[int, Positions]:
         records = self.setup.records

@@ -20,6 +20,7 @@ class GameCollector(Collector):
     def assign(self, slots: range, generation: int) -> None:
         self.slots, self.generators = slots, self.setup.generators(slots, generation)
         self._started = False
+        self.unscored = {slot for slot in slots if tested_side(slot, 0) is not None}
 
     def load(self, weights: Weights) -> None:
         self.team.load(weights.values)
@@ -28,7 +29,8 @@ class GameCollector(Collector):
         self.slots = range(0)
 
     def notes(self, endings: list[Ending]) -> Notes:
-        notes, self._started = Notes(endings, restarted=not self._started), True
+        self.unscored -= {ending.slot for ending in endings}
+        notes, self._started = Notes(endings, not self._started, list(self.unscored)), True
         return notes
 
     def scored(self, state: State, side: int, step: int, slot: int) -> Ending:

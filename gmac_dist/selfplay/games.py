@@ -23,13 +23,13 @@ class Boards(NamedTuple):
 
     @property
     def sides(self) -> np.ndarray:  # [N]
-        """1 where the first player is to move, and -1 where the second is."""
+        """1 where player 0 is to move, and -1 where player 1 is."""
         return self.planes[:, 0, 0, -1]
 
 
 @dataclass(frozen=True)
 class Game:
-    """Results and values run from -1 to 1. Unless it says otherwise, for the first player."""
+    """Results and values run from -1 to 1. Unless it says otherwise, for player 0."""
 
     name: str
 
@@ -48,6 +48,8 @@ class Game:
     def shape(self) -> tuple[int, int, int]:
         """Of the planes. A game without a grid has one cell."""
         shape = self.rules.observation_tensor_shape()
+        if len(shape) == 2 and (side := math.isqrt(shape[1])) ** 2 == shape[1]:
+            shape = [shape[0], side, side]  # Gomoku's rows come end to end.
         channels, height, width = shape if len(shape) == 3 else (math.prod(shape), 1, 1)
         return height, width, channels + 1
 
@@ -113,15 +115,31 @@ def find_game(text: str) -> Game:
         hint = "" if name else suggestion(typed, playable)
         raise RefusedError(f"{typed} {what}." + (hint or f" Choose from {', '.join(playable)}."))
     try:
-        rules = spiel().load_game(f"{name}{bracket}{parameters.replace(' ', '')}")
+        rules = spiel().load_game(name, _parameters(kinds[name], bracket + parameters))
         start = rules.new_initial_state()
     except (spiel().SpielError, ValueError) as error:
         raise RefusedError(f"OpenSpiel cannot set up {text}: {error}") from None
     if rules.num_players() != 2 or not _is_board_game(rules.get_type()):
         raise RefusedError(f"{text} is not a game of two players who take turns.")
-    if 0 in rules.observation_tensor_shape() or not start.legal_actions():
+    if start.is_chance_node():
+        raise RefusedError(f"{text} begins by chance.")
+    if (
+        0 in (*rules.observation_tensor_shape(), rules.max_game_length())
+        or not start.legal_actions()
+    ):
         raise RefusedError(f"{text} has no first move.")
     return Game(str(rules).removesuffix("()"))
+
+
+def _parameters(kind: Any, brackets: str) -> dict[str, Any]:
+    """OpenSpiel takes no whole number where its default is a fraction."""
+    given = spiel().game_parameters_from_string(kind.short_name + brackets.replace(" ", ""))
+    defaults = kind.parameter_specification
+    return {
+        name: float(value) if isinstance(defaults.get(name), float) else value
+        for name, value in given.items()
+        if name != "name"
+    }
 
 
 def _is_board_game(kind: Any) -> bool:

@@ -11,12 +11,13 @@ from gmac_dist.selfplay.games import find_game
 from gmac_dist.selfplay.records import read_records
 from gmac_dist.selfplay.rule import METRICS
 from gmac_dist.selfplay.setup import GameSetup
+from gmac_dist.selfplay.tree import tree_bytes
 from gmac_dist.selfplay.zero import ZeroCollector, ZeroRule
 from gmac_dist.training.job import Job, Needs
 from gmac_dist.training.pool import Pool
 from gmac_dist.training.seams import Collector, UpdateRule
 
-_BYTES_PER_EDGE = 20
+_KEPT_SEARCHES = 4  # A tree keeps the nodes of about as many earlier moves.
 
 
 class GameJob(GameSetup, Job):
@@ -42,9 +43,11 @@ class GameJob(GameSetup, Job):
     def needs(self) -> Needs:
         settings, game = self.settings, self.game
         window = settings.window * (2 * math.prod(game.shape) + 3 * game.actions)
-        trees = settings.envs * settings.simulations * game.actions * _BYTES_PER_EDGE
+        trees = settings.envs * _KEPT_SEARCHES * tree_bytes(game, settings.simulations)
         # A checkpoint carries the whole window from the learner to the driver.
-        return Needs(True, False, message_bytes=2 * window, memory_bytes=3 * window + trees)
+        return Needs(
+            True, False, message_bytes=2 * window, memory_bytes=3 * window + trees, uneven=True
+        )
 
     def collector(self, device: str, threads: int) -> Collector:
         return (ZeroCollector if self.settings.recipe == "zero" else AlphaGoCollector)(self, device)

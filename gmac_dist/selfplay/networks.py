@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from gmac_dist.agent.network import Network, export_weights, restore_weights, seeded
 from gmac_dist.agent.torsos import Permute, Residual, orthogonal
 from gmac_dist.config import GameSettings
+from gmac_dist.errors import TrainingError
 from gmac_dist.selfplay.games import Boards, Game
 from gmac_dist.training.flat import FlatModel
 from gmac_dist.training.graphs import graphed
@@ -51,15 +52,20 @@ class Reader:
 
     def __init__(self, network: BoardNetwork) -> None:
         self._forward = graphed(network, network)
+        self._on_gpu = network.device.type == "cuda"
 
     @torch.no_grad()
     def __call__(self, boards: Boards) -> tuple[np.ndarray, np.ndarray]:
         """The probability of each move, and the value for the player to move."""
         count = len(boards.legal)
-        size = count if count == 1 else math.ceil(count / _BATCH_STEP) * _BATCH_STEP
+        step = max(_BATCH_STEP, 1 << (count - 1).bit_length()) if self._on_gpu else _BATCH_STEP
+        size = count if count == 1 else math.ceil(count / step) * step
         padded = (part.take(np.arange(size), 0, mode="clip") for part in boards)
-        log_probs, values = self._forward(*map(torch.from_numpy, padded))
-        return np.exp(log_probs.cpu().numpy()[:count]), values.cpu().numpy()[:count]
+        outputs = self._forward(*map(torch.from_numpy, padded))
+        log_probs, values = (output.cpu().numpy()[:count] for output in outputs)
+        if not math.isfinite(log_probs.sum() + values.sum()):
+            raise TrainingError("Training diverged: the network gives NaN. Try a lower --lr.")
+        return np.exp(log_probs), values
 
 
 class Team:

@@ -23,7 +23,7 @@ _SEARCH_MEGABYTES = 1000
 class Match:
     state: State
     generator: Generator
-    players: Sequence[Player]  # The first player, and the second.
+    players: Sequence[Player]  # Players 0 and 1.
 
 
 def play_out(matches: Sequence[Match]) -> None:

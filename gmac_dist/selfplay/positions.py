@@ -18,7 +18,7 @@ class Positions(NamedTuple):
     def of(
         cls, game: Game, states: Sequence[State], policies: np.ndarray, results: Sequence[float]
     ) -> Self:
-        """`results` are for the first player."""
+        """`results` are for player 0."""
         boards = game.encode(states)
         halves = (np.asarray(part, np.float16) for part in (policies, boards.sides * results))
         return cls(boards.planes.astype(np.float16), boards.legal, *halves)

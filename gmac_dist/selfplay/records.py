@@ -10,7 +10,8 @@ from gmac_dist.errors import RefusedError
 from gmac_dist.selfplay.games import Game
 
 MAX_BYTES = 64 * 2**20
-_MOVE = re.compile(r"""[^\s,;\[\]"']+""")
+_MOVE = re.compile(r"""[^\s,;()\[\]"']+""")
+_NUMBER = re.compile(r"[0-9]{1,9}(\.[0-9]*)?(e\+?[0-9]{1,2})?")
 
 
 class Records(NamedTuple):
@@ -35,7 +36,7 @@ def read_records(path: Path, game: Game) -> Records:
             content = file.read(MAX_BYTES + 1)
         if len(content) > MAX_BYTES:
             raise ValueError(f"a file of records may hold at most {MAX_BYTES // 2**20} MiB")
-        lines = enumerate(content.decode("utf-8-sig", "replace").splitlines(), 1)
+        lines = enumerate(_lines(content.decode("utf-8-sig", "replace")), 1)
         games = [moves for number, line in lines if (moves := _read_line(line, number, game))]
         if not games:
             raise ValueError("it holds no game")
@@ -46,15 +47,22 @@ def read_records(path: Path, game: Game) -> Records:
     return Records(np.concatenate(games, dtype=np.int32), np.cumsum([0, *map(len, games)]))
 
 
+def _lines(text: str) -> list[str]:
+    """A JSON list of lists has a game in each, however it is laid out."""
+    if re.match(r"\s*\[\s*\[", text):
+        return re.findall(r"\[([^][]*)\]", text)
+    return text.splitlines()
+
+
 def _read_line(line: str, number: int, game: Game) -> list[int]:
     state = game.start()
     for count, word in enumerate(_MOVE.findall(line.partition("#")[0]), 1):
         place = f"on line {number}, move {count} is {word[:20]!r}"
-        if not re.fullmatch(r"[0-9]{1,9}", word):
+        if not _NUMBER.fullmatch(word) or (move := float(word)) % 1:
             raise ValueError(f"{place}, but should be an action's number, in UTF-8 text")
         if state.is_terminal():
             raise ValueError(f"{place}, but the game of {game.name} is over by then")
-        if int(word) not in state.legal_actions():
+        if move not in state.legal_actions():
             raise ValueError(f"{place}, which {game.name} does not allow there")
-        state.apply_action(int(word))
+        state.apply_action(int(move))
     return state.history()

@@ -16,6 +16,7 @@ from gmac_dist.training.optimizer import Optimizer
 from gmac_dist.training.seams import Metrics, UpdateRule
 
 METRICS = ("policy_loss", "value_loss", "entropy", "grad_norm")
+_REPLAYED = ("zero", "value")  # The networks whose minibatches come from the window.
 
 
 class GameRule(UpdateRule):
@@ -27,7 +28,11 @@ class GameRule(UpdateRule):
             name: Optimizer(self.team.flats[name], self.settings) for name in trained
         }
         self._steps = {
-            name: graphed(partial(self._descend, name), self.team.networks[name])
+            name: graphed(
+                partial(self._descend, name),
+                self.team.networks[name],
+                fixed_shapes=name in _REPLAYED,
+            )
             for name in self._optimizers
         }
         self.parts = {"model": self.team, "window": self._window}

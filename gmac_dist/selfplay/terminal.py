@@ -23,15 +23,14 @@ def play_in_terminal(agent: GameAgent, side: int) -> None:
             move = answer
         state.apply_action(move)
     result = agent.game.result_for(side, state)
-    print(f"\n{str(state).rstrip()}\n")
+    print(f"\n{_board(state)}\n")
     print("You win." if result > 0 else "The agent wins." if result < 0 else "It is a draw.")
 
 
 def _ask(state: State) -> int | None:
     names = _move_names(state)
-    print(f"\n{str(state).rstrip()}\n\nYour moves: {'  '.join(names.values())}")
-    spellings = {str(move): move for move in names}
-    spellings |= {_fold(state.action_to_string(move)): move for move in names}
+    print(f"\n{_board(state)}\n\nYour moves: {'  '.join(names.values())}")
+    spellings = {_fold(state.action_to_string(move)): move for move in names}
     spellings |= {_fold(name): move for move, name in names.items()}
     exact = {name: move for move, name in names.items()}  # In chess, Bxc3 is not bxc3.
     while True:
@@ -46,6 +45,11 @@ def _ask(state: State) -> int | None:
         print(f"{text!r} is not one of your moves. Type one of them, or quit.")
 
 
+def _board(state: State) -> str:
+    """Chess prints itself as one line of code, and draws itself in its debugging text."""
+    return getattr(state, "debug_string", state.__str__)().rstrip()
+
+
 def _move_names(state: State) -> dict[int, str]:
     """OpenSpiel's names, less the side that moves. If they are not unique, the numbers."""
     names = {m: _SIDE.sub("", state.action_to_string(m)) for m in state.legal_actions()}
@@ -54,4 +58,4 @@ def _move_names(state: State) -> dict[int, str]:
 
 
 def _fold(text: str) -> str:
-    return " ".join(re.findall(r"[^\W_]+", text.lower()))
+    return " ".join(re.findall(r"^-|[^\W_]+", text.lower()))

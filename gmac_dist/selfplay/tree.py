@@ -16,6 +16,11 @@ Judge = Callable[[Sequence[State], Boards], tuple[np.ndarray, np.ndarray]]
 NO_NODE = -1
 
 
+def tree_bytes(game: Game, simulations: int) -> int:
+    """About what one tree takes, without any subtree that it keeps."""
+    return simulations * (20 * game.actions + 1000)
+
+
 class Forest:
     def __init__(self, game: Game, judge: Judge, c_puct: float) -> None:
         self._game, self._judge, self._c_puct = game, judge, np.float32(c_puct)
@@ -70,7 +75,7 @@ class Forest:
         return (means + urge * priors / (1 + visits)).argmax(1)
 
     def _judge_leaves(self, parents: np.ndarray, moves: np.ndarray) -> np.ndarray:
-        """Values for the first player. So a game may also give one player two turns in a row."""
+        """Values for player 0. So a game may also give one player two turns in a row."""
         pairs = zip(self._states[parents], moves.tolist(), strict=True)
         states = [parent.child(move) for parent, move in pairs]
         over = np.array([state.is_terminal() for state in states])
@@ -109,7 +114,7 @@ class Forest:
             free[level] = False
             children = self._children[level]
             level = children[children != NO_NODE]
-        self._free = np.flatnonzero(free)
+        self._free, self._states[free] = np.flatnonzero(free), None
 
 
 def most_visited(visits: np.ndarray, means: np.ndarray) -> np.ndarray:

@@ -85,7 +85,7 @@ class ZeroCollector(GameCollector):
         moves = np.where(opening & ~testing, drawn, most_visited(visits, means)).tolist()
         self._roots = np.where(testing, NO_NODE, forest.below(self._roots, moves))
         for table, move, counts in zip(tables, moves, visits, strict=True):
-            table.policies.append(counts / counts.sum())
+            table.policies.append((counts / counts.sum()).astype(np.float16))
             table.state.apply_action(move)
             self._let_opponent_move(table)
 

@@ -17,7 +17,7 @@ CALLS_UNTIL_CAPTURED = 3
 _MOST_GRAPHS = 8
 
 
-def graphed(step: Step, model: Network) -> Step:
+def graphed(step: Step, model: Network, *, fixed_shapes: bool = True) -> Step:
     """`step`, which maps tensors to a tuple of tensors, as fast as the model's device can run it.
 
     On a GPU it must not wait for the host, and whatever else it reads must change only in place.
@@ -25,7 +25,7 @@ def graphed(step: Step, model: Network) -> Step:
     device = model.device
     if device.type != "cuda":
         return step
-    if model.capturable:
+    if model.capturable and fixed_shapes:
         return _Graphs(step, device)
     return lambda *inputs: step(*(tensor.to(device) for tensor in inputs))
 

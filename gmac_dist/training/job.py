@@ -22,6 +22,7 @@ class Needs(NamedTuple):
     own_code: bool = False  # Whether other nodes may need the user's modules.
     message_bytes: int = 0  # About the most that is in transit at once, besides weights.
     memory_bytes: int = 0  # A lower estimate, besides each process's own Torch.
+    uneven: bool = False  # Whether one chunk may take far longer than those before it.
 
 
 class Job(ABC):

@@ -67,6 +67,7 @@ class Notes:
 
     endings: list[Ending]
     restarted: bool  # These are the slots' first steps since they were started.
+    unscored: Sequence[int] = ()  # Slots whose next score is needed for a fair mean.
     observations: Moments = field(default_factory=Moments.empty)
     returns: Moments = field(default_factory=Moments.empty)
     forecasts: Sequence[Forecast] = ()

@@ -66,10 +66,16 @@ class Asynchronous:
         # A gradient is applied in a moment, so its worker does better to wait for the new weights.
         if self._settings.send == "rollouts" and self._max_staleness > 0:
             self._employ(weights)
-        if sum(chunk.steps for _, chunk in self._arrived) < (self._settings.batch or 1):
+        if not self._is_batch([chunk for _, chunk in self._arrived]):
             return Harvest()
         batch, self._arrived = _in_slot_order(self._arrived), []
         return Harvest(batch)
+
+    def _is_batch(self, chunks: list[Chunk]) -> bool:
+        settings = self._settings
+        if settings.whole_episodes and settings.batch is None:
+            return sum(len(chunk.slots) for chunk in chunks) >= settings.envs
+        return sum(chunk.steps for chunk in chunks) >= (settings.batch or 1)
 
     @property
     def _max_staleness(self) -> int:

@@ -45,10 +45,9 @@ class Tally:
             Episode(self.steps + min((ending.step + 1) * copies, steps), seconds, *ending[1:])
             for ending in endings
         ]
-        restarted = [slot for chunk in chunks if chunk.notes.restarted for slot in chunk.slots]
-        if restarted or self.unscored_slots:
-            waiting = {*self.unscored_slots, *restarted} - {ending.slot for ending in endings}
-            self.unscored_slots = sorted(waiting)
+        playing = {slot for chunk in chunks for slot in chunk.slots}
+        unscored = (slot for chunk in chunks for slot in chunk.notes.unscored)
+        self.unscored_slots = sorted({*self.unscored_slots} - playing | {*unscored})
         self.steps += steps
         self.episodes += len(episodes)
         self.recent_scores = [*self.recent_scores, *(e.score for e in episodes)][-SCORE_WINDOW:]

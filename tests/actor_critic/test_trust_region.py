@@ -37,6 +37,7 @@ def torchs_policies(env, logits):
         ("CartPole-v1", {}),
         ("CartPole-v1", {"target_kl": 0.3, "damping": 1e-4}),  # The line search must step back.
         ("Pendulum-v1", {"critic": "scalar", "target_kl": 0.002}),
+        ("CartPole-v1", {"critic": "none"}),
         (Match, {"optimizer": "muon"}),
     ],
     ids=str,
@@ -55,5 +56,6 @@ def test_every_whole_update_keeps_within_the_kl_bound(env, settings):
         parts = map(kl_divergence, torchs_policies(env, old), torchs_policies(env, new))
         measured.append(float(sum(parts).mean()))
         assert logged == pytest.approx(measured[-1], rel=1e-2, abs=1e-6)
-        assert not torch.equal(before.critic.linear.weight, rule.model.critic.linear.weight)
+        critics = (m.torso.critic.parameters() for m in (before, rule.model))
+        assert all(map(torch.equal, *critics)) != job.settings.has_critic
     assert 0.3 * job.settings.target_kl < max(measured) <= 1.5 * job.settings.target_kl

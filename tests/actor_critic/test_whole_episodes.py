@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from gmac_dist import TrainingError
-from gmac_dist.actor_critic import whole_episodes
+from gmac_dist.actor_critic import replica, whole_episodes
 from gmac_dist.actor_critic.replica import Replica
 from tests.support import first_weights, make_job, make_learner, make_worker
 from tests.toys import Toy
@@ -71,3 +71,19 @@ def test_a_game_that_never_ends_is_named(monkeypatch):
     monkeypatch.setattr(whole_episodes, "LONGEST_GAME", 64)
     with pytest.raises(TrainingError, match="has not ended after 64 steps"):
         make_learner(make_job(partial(Toy, length=10**9), algo="reinforce")).advance(0, 9)
+
+
+def test_async_waits_for_as_many_games_as_sync():
+    job = make_job(Toy, algo="reinforce", schedule="async", envs=6, steps=54)
+    assert [update.batch for update in make_learner(job, 3).advance(0, 9).staleness] == [18] * 3
+
+
+def test_a_batch_taken_in_slices_has_the_same_gradient(monkeypatch):
+    job = make_job("Breakout", algo="reinforce", envs=2)
+    rollout, results = make_worker(job).collect(first_weights(job)).payload, []
+    for rows, stale in ((10**6, False), (100, True)):
+        monkeypatch.setitem(replica._BACKWARD_ROWS, "cpu", rows)
+        learner = Replica(job, "cpu")
+        metrics = learner.backward(learner.prepare([rollout], stale=stale)[0])
+        results.append((metrics, learner.flat.gradient))
+    torch.testing.assert_close(*results, atol=1e-4, rtol=1e-3)

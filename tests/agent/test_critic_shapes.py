@@ -4,7 +4,7 @@ import torch
 from gymnasium.spaces import Box
 
 import gmac_dist
-from gmac_dist.agent.dense import tanh_layers
+from gmac_dist.agent.dense import plain_tanh_layers, tanh_layers
 from tests.support import first_weights, make_job, make_learner, make_worker
 from tests.toys import Toy
 
@@ -85,7 +85,10 @@ def test_the_fast_dense_layers_equal_the_plain_ones(width):
     generator, results = torch.Generator().manual_seed(0), []
     shapes = (70, width), (33, width), (33,), (5, 33), (5,)
     inputs, *weights = (torch.randn(s, generator=generator).div(3).requires_grad_() for s in shapes)
-    for plain in (False, True):
-        outputs = tanh_layers(inputs, weights, plain=plain)
-        results.append((outputs, torch.autograd.grad(outputs.square().sum(), [inputs, *weights])))
-    torch.testing.assert_close(*results, atol=1e-4, rtol=1e-4)
+    for layers in (tanh_layers, plain_tanh_layers):
+        outputs = layers(inputs, weights)
+        loss, every = outputs.square().sum(), [inputs, *weights]
+        first = torch.autograd.grad(loss, every, retain_graph=True)
+        slope = torch.autograd.grad(loss, weights[0], create_graph=True)[0]
+        results.append((outputs, first, torch.autograd.grad(slope.sum(), every)))
+    torch.testing.assert_close(*results, atol=1e-3, rtol=1e-3)

@@ -4,6 +4,7 @@ import torch
 from torch.distributions import Categorical, Normal
 
 from gmac_dist.agent.actions import CategoricalHead, GaussianHead, MultiCategoricalHead
+from gmac_dist.agent.critics.gmac import MixtureCritic
 from gmac_dist.agent.critics.scalar import ScalarCritic
 from gmac_dist.agent.model import ActorCritic
 from gmac_dist.config import Settings
@@ -85,7 +86,7 @@ def test_value_clipping_takes_the_worse_error():
 @pytest.mark.parametrize("target", [0.0, 1e6])
 @pytest.mark.parametrize("output", [0.0, 100.0, -100.0])
 def test_a_collapsed_mixture_has_finite_loss_and_gradients(target, output):
-    critic = CRITICS["gmac"](1, Settings(env="any"))
+    critic = MixtureCritic(1, Settings(env="any"))
     critic.linear = torch.nn.Identity()
     predictions = torch.zeros(1, 15)
     predictions[0, 0], predictions[0, 10:] = output, output

@@ -3,8 +3,8 @@ import torch
 
 from gmac_dist.actor_critic.replica import Replica
 from gmac_dist.agent.critics.base import Experience
+from gmac_dist.agent.critics.gmac import MixtureCritic
 from gmac_dist.config import Settings
-from gmac_dist.config.registry import CRITICS
 from gmac_dist.rl.returns import gae
 from tests.rl.test_returns import COPIES, GAMMA, LENGTH, Case
 from tests.support import first_weights, make_job, make_worker
@@ -52,7 +52,7 @@ def test_advantages_are_the_weighted_one_step_errors_to_the_next_target():
 
 @pytest.mark.parametrize("seed", range(3))
 def test_the_particles_mean_is_the_vtrace_target(seed):
-    critic = CRITICS["gmac"](1, Settings(env="any", particles=4096))
+    critic = MixtureCritic(1, Settings(env="any", particles=4096))
     predictions = torch.randn(
         LENGTH + 1, COPIES, 15, generator=torch.Generator().manual_seed(seed)
     ).double()

@@ -52,7 +52,12 @@ def test_tic_tac_toe_is_learnt_on_ray_workers(trained, capsys):
 
 
 def test_a_person_plays_in_the_terminal(trained, capsys, monkeypatch):
-    typed = ["nonsense", "(0, 1)", "0,1", *map(str, range(9))]
+    typed = [
+        "nonsense",
+        "(0, 1)",
+        "0,1",
+        *(f"{row} {column}" for row in range(3) for column in range(3)),
+    ]
     monkeypatch.setattr("sys.stdin", io.StringIO("\n".join(typed)))
     assert main(["play", str(trained)]) == 0
     shown = capsys.readouterr().out
@@ -105,8 +110,9 @@ def test_each_alphago_stage_trains_its_own_networks(records):
         moved = {
             n.split(".")[0] for n, now in learner.weights().items() if (now != before[n]).any()
         }
-        for update in progress.updates:
-            changed.setdefault(update["stage"], set()).update(n for n in moved if "elder" not in n)
+        stage = progress.diagnostics.get("stage", 1)
+        changed.setdefault(stage, set()).update(name for name in moved if "elder" not in name)
+        assert progress.tally.fair_score is None, "the search has yet to be tested"
         if progress.stopped_by:
             break
     assert changed == {1: {"prior", "rollout", "improved"}, 2: {"improved"}, 3: {"value"}}
@@ -136,6 +142,19 @@ def test_records_as_people_save_them(tmp_path):
     file = tmp_path / "games.txt"
     file.write_bytes(b'\xef\xbb\xbf# caf\xe9\r\n4 0\t8\r\n\r\n[4, 1]  # resigned\r\n"2";"6",,\r\n')
     assert read_records(file, find_game("tic_tac_toe")).as_text() == "4 0 8\n4 1\n2 6\n"
+    for text in ("[[4,0],[1,2]]", json.dumps([[4, 0], [1, 2]], indent=1), "(4, 0)\n1.0,2e+00,"):
+        file.write_text(text)
+        assert read_records(file, find_game("tic_tac_toe")).as_text() == "4 0\n1 2\n"
+
+
+def test_divergence_is_reported():
+    with pytest.raises(gmac_dist.TrainingError, match="diverged"):
+        make_learner(game_job("tic_tac_toe", lr=1e12, steps=2000)).advance(0, 99)
+
+
+def test_games_as_people_name_them():
+    assert find_game("Go (board_size = 5, komi=7)").name == "go(board_size=5,komi=7.0)"
+    assert find_game("gomoku").shape == (15, 15, 4)
 
 
 @pytest.mark.parametrize(
@@ -144,6 +163,8 @@ def test_records_as_people_save_them(tmp_path):
         (["conect_four"], None, "Did you mean connect_four"),
         (["backgammon"], None, "without chance"),
         (["go(size=5)"], None, "board_size"),
+        (["chess(chess960=true)"], None, "chance"),
+        (["go", "--rollout-share", "0"], None, "alphago"),
         (["go", "--recipe", "alphago"], None, "--records"),
         (["go", "--simulations", "100k", "--envs", "16k"], None, "GiB"),
         (["tic_tac_toe"], "4 0", "--recipe alphago"),

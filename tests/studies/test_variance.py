@@ -11,7 +11,7 @@ def test_the_exact_gradient_is_the_slope_of_real_returns():
         maze = Maze()
         maze.logits += 0.5 * sign * gradient / gradient.norm()
         means.append(maze.play(200_000, torch.Generator().manual_seed(0)).rewards.sum(0).mean())
-    assert means[0] - means[1] == pytest.approx(gradient.norm(), rel=0.05)
+    assert float(means[0] - means[1]) == pytest.approx(float(gradient.norm()), rel=0.05)
 
 
 @pytest.mark.parametrize("seed", range(2))

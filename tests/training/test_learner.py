@@ -10,7 +10,7 @@ from gmac_dist.agent.model import ActorCritic
 from gmac_dist.config import Settings
 from gmac_dist.training.messages import Chunk, Ending, Notes
 from gmac_dist.training.tally import Tally
-from tests.support import make_job, make_learner
+from tests.support import first_weights, make_job, make_learner, make_worker
 from tests.toys import Toy
 
 
@@ -144,16 +144,17 @@ def test_divergence_is_reported():
 
 
 def test_the_target_waits_for_twenty_games_and_for_every_restarted_slot():
-    def chunk(slots_that_ended, restarted):
-        endings = [Ending(t, slot, 9.0, 1) for t, slot in enumerate(slots_that_ended)]
-        return Chunk(0, range(2), 60, None, Notes(endings, restarted))
-
-    tally, settings = Tally(), Settings(env="any", target_score=9)
-    reached = []
-    for ended, restarted in [([0, 1], True), ([0] * 18, False), ([0] * 30, True), ([1], False)]:
-        tally.count([chunk(ended, restarted)], 0.0)
-        reached.append(tally.reached_target(settings))
-    assert reached == [False, True, False, True]
+    lengths = iter([50, 1, 50, 1, 50])  # The first copy that is built only gives the spaces.
+    job = make_job(lambda: Toy(length=next(lengths)), envs=2, rollout=10, target_score=0)
+    worker, tally, reached = make_worker(job), Tally(), []
+    for generation in range(2):
+        if generation:
+            worker.assign(range(2), generation)
+        for _ in range(5):
+            tally.count([worker.collect(first_weights(job))], 0.0)
+            reached.append(tally.reached_target(job.settings))
+    assert reached == [False, False, False, False, True] * 2
+    assert not Tally(episodes=19, recent_scores=[1] * 19).reached_target(job.settings)
 
 
 def test_two_chunks_of_one_worker_count_one_after_the_other():

@@ -38,7 +38,7 @@ class ActorCriticRule(UpdateRule):
         metrics, notes = self.train(batch, version), [chunk.notes for _, chunk in batch]
         self._statistics.absorb(notes)
         self._scorecard.add(forecast for note in notes for forecast in note.forecasts)
-        return metrics
+        return metrics if self.settings.has_critic else _without_critic(metrics)
 
     def weights(self) -> np.ndarray:
         return self.replica.flat.values.cpu().numpy()
@@ -49,6 +49,12 @@ class ActorCriticRule(UpdateRule):
     def diagnose(self) -> Metrics:
         calibration = self._scorecard.calibration()
         return calibration._asdict() if calibration else {}
+
+
+def _without_critic(metrics: Metrics) -> Metrics:
+    return {
+        name: v for name, v in metrics.items() if name not in ("critic_loss", "explained_variance")
+    }
 
 
 def minibatches(length: int, copies: int, settings: Settings, version: int) -> Iterator[np.ndarray]:

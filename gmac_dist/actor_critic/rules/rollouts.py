@@ -11,14 +11,14 @@ from gmac_dist.actor_critic.rules.base import STEP_METRICS, ActorCriticRule, min
 from gmac_dist.actor_critic.setup import Setup
 from gmac_dist.agent.loss import Samples
 from gmac_dist.rl.objectives import standardize
-from gmac_dist.training.graphs import CALLS_UNTIL_CAPTURED, graphed
+from gmac_dist.training.graphs import CALLS_UNTIL_CAPTURED
 from gmac_dist.training.seams import Batch, Metrics
 
 
 class TrainOnRollouts(ActorCriticRule):
     def __init__(self, setup: Setup, device: str) -> None:
         super().__init__(setup, device)
-        self._step = graphed(self._descend, self.model)
+        self._step = self.replica.graphed(self._descend)
 
     def train(self, batch: Batch, version: int) -> Metrics:
         stale = any(chunk.version != version for _, chunk in batch)

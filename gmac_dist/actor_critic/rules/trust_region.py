@@ -8,15 +8,14 @@ from torch import Tensor
 from gmac_dist.actor_critic.rules.rollouts import TrainOnRollouts
 from gmac_dist.actor_critic.setup import Setup
 from gmac_dist.agent.loss import Samples
-from gmac_dist.agent.torsos import DenseTorso, TwinTorsos
+from gmac_dist.agent.torsos import TwinTorsos
 from gmac_dist.rl.natural_gradient import natural_step
 from gmac_dist.rl.objectives import standardize
-from gmac_dist.training.graphs import graphed
 from gmac_dist.training.seams import Metrics
 
 KL_SLACK = 1.5  # The step aims at the target, by a quadratic model that is not exact.
 _HALVINGS = 10
-_CURVATURE_SAMPLES = 256  # About as many as measure the Fisher matrix.
+_CURVATURE_SAMPLES = 256  # Enough to measure the Fisher matrix, as the line search sees them all.
 
 
 class TrustRegion(TrainOnRollouts):
@@ -26,15 +25,14 @@ class TrustRegion(TrainOnRollouts):
         self._torsos = self.model.torso
         both = (*self._torsos.actor.parameters(), *self.model.actor.parameters())
         self._policy = [parameter for parameter in both if parameter.requires_grad]
-        for module in self._torsos.actor.modules():
-            if isinstance(module, DenseTorso):
-                module.plain = True
-        self._fit_critic = graphed(self._critic_step, self.model)
+        self._fit_critic = self.replica.graphed(self._critic_step)
 
     def learn(self, samples: Samples, version: int) -> Metrics:
         if self.settings.normalize_advantages:
             samples = samples._replace(advantages=standardize(samples.advantages))
         metrics = self._improve_policy(samples)
+        if not self.settings.has_critic:
+            return metrics
         parts = self.split(samples, version)
         steps = [self._fit_critic(part.observations, part.targets)[0] for part in parts]
         loss, norm = torch.stack(steps).mean(0).tolist()
@@ -67,7 +65,8 @@ class TrustRegion(TrainOnRollouts):
 
     def _fisher(self, samples: Samples, old: Tensor) -> Callable[[Tensor], Tensor]:
         """The product with the damped Hessian of the mean KL."""
-        some = slice(None, None, len(old) // _CURVATURE_SAMPLES | 1)  # Odd, to meet every copy.
+        order = torch.randperm(len(old), generator=torch.Generator().manual_seed(0))
+        some = order[:_CURVATURE_SAMPLES].to(self.device)
         features = self.model(samples.observations[some], self._torsos.actor)
         slope = self._gradient(self.model.actor.kl_from(old[some], features).mean(), again=True)
         return lambda v: self._gradient(slope.dot(v)).add_(v, alpha=self.settings.damping)

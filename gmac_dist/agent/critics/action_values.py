@@ -5,11 +5,10 @@ from abc import abstractmethod
 import torch
 from torch import Tensor, nn
 
-from gmac_dist.agent.actions import ActionHead, CategoricalHead
+from gmac_dist.agent.actions import ActionHead
 from gmac_dist.agent.critics.base import Critic, Experience
 from gmac_dist.agent.torsos import orthogonal
 from gmac_dist.config import Settings
-from gmac_dist.errors import RefusedError
 from gmac_dist.rl.mixture import GaussianMixture
 
 _HIDDEN = 64
@@ -44,11 +43,6 @@ class ActionTableCritic(ActionCritic):
 
     def __init__(self, features: int, settings: Settings, actor: ActionHead) -> None:
         super().__init__()
-        if not isinstance(actor, CategoricalHead):
-            raise RefusedError(
-                f"The q critic has an output for each action, and {settings.env}'s actions are "
-                "not Discrete. Use --critic q-sa."
-            )
         self.linear = orthogonal(nn.Linear(features, 1 + actor.code_size), settings.critic_gain)
         self.linear.weight.data[1:].zero_()  # No action is preferred before any has been tried.
 
@@ -58,6 +52,9 @@ class ActionTableCritic(ActionCritic):
 
     def value_of(self, outputs: Tensor, actions: Tensor) -> Tensor:
         return (outputs * actions).sum(-1)
+
+    def expected(self, outputs: Tensor, actions: Tensor, chances: Tensor) -> Tensor:
+        return self.value_of(outputs, chances).unsqueeze(-1)
 
 
 class ActionInputCritic(ActionCritic):
