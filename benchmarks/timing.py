@@ -30,7 +30,7 @@ TRAINING = {
     "MountainCar-v0 algo=ppo critic=iqac-e lstm=64 envs=32": "",
     "Walker2d-v5 algo=a3c critic=scalar envs=64": "",
     "Walker2d-v5 algo=ppo critic=q-sa send=gradients network=gmac envs=32": "",
-    "HalfCheetah-v5 algo=trpo critic=gmac envs=32": "",
+    "Swimmer-v5 algo=trpo critic=gmac envs=32": "",
     "Enduro algo=ppo critic=gmac network=gmac envs=32": "",
     "MsPacman algo=impala critic=scalar network=nature envs=128": "",
     "Frostbite algo=a3c critic=iqac envs=16": "",

@@ -28,7 +28,7 @@ class Samples(NamedTuple):
 def actor_critic_loss(
     model: ActorCritic, samples: Samples, settings: Settings
 ) -> tuple[Tensor, Tensor]:
-    """The mean loss, and the means of `LOSS_METRICS`."""
+    """A number with the gradient of the mean loss, and the means of `LOSS_METRICS`."""
     features = model(samples.observations)
     if model.memory:  # The samples are then whole rollouts of some copies, in time-major order.
         by_time = (
@@ -38,20 +38,18 @@ def actor_critic_loss(
         features, memories, fresh = by_time
         features = model.unroll(features, memories[0], fresh)[0].flatten(0, 1)
     log_probs, entropy = model.actor.assess(features, samples.actions)
-    # The bound keeps exp finite for an action that the policy has since ruled in or out.
-    log_ratios = (log_probs - samples.log_probs).clamp(-20, 20)
-    ratios = log_ratios.exp()
-    if settings.family == "ppo":
-        policy = clipped_loss(ratios, samples.advantages, settings.clip)
-    else:
-        policy = policy_gradient_loss(log_probs, samples.advantages)
     critic = model.critic_loss(features, samples.targets)
-    loss = policy.add(critic, alpha=settings.value_weight)
-    if settings.entropy_weight:
-        loss = loss.sub(entropy, alpha=settings.entropy_weight)
-
     with torch.no_grad():
+        # The bound keeps exp finite for an action that the policy has since ruled in or out.
+        log_ratios = (log_probs - samples.log_probs).clamp_(-20, 20)
+        if settings.family == "ppo":
+            policy, slopes = clipped_loss(log_ratios.exp(), samples.advantages, settings.clip)
+        else:
+            policy, slopes = policy_gradient_loss(log_probs, samples.advantages)
         changes = log_ratios.expm1()
         kl, clipped = changes - log_ratios, changes.abs_().gt_(settings.clip)
         metrics = torch.stack([policy, critic, entropy, kl, clipped]).mean(1)
+    loss = (log_probs * slopes).add(critic, alpha=settings.value_weight)
+    if settings.entropy_weight:
+        loss = loss.sub(entropy, alpha=settings.entropy_weight)
     return loss.mean(), metrics

@@ -10,6 +10,8 @@ from gmac_dist.runtime.placement import Seat
 from gmac_dist.training.messages import Chunk, Gradient, Weights
 from gmac_dist.training.timing import Meter
 
+_INLINE_BYTES = 96_000  # Ray inlines arguments up to 100 KB.
+
 
 class Wire:
     def __init__(self, learner: Seat, meter: Meter) -> None:
@@ -20,8 +22,14 @@ class Wire:
     def is_remote(self, seat: Seat) -> bool:
         return seat.node != self._home
 
-    def share(self, weights: Weights, seat: Seat) -> ObjectRef:
-        """One object per set of weights, which Ray then copies once to each node that needs it."""
+    def share(self, weights: Weights, seat: Seat) -> ObjectRef | Weights:
+        """One object per set of weights, which Ray then copies once to each node that needs it.
+
+        Small weights go inside the call instead, which saves two trips to the object store.
+        """
+        if weights.values.nbytes < _INLINE_BYTES:
+            self._meter.add_bytes("weights", _size(weights), crosses_network=self.is_remote(seat))
+            return weights
         if self._shared is None or self._shared[0] is not weights:
             self._shared, self._nodes_served = (weights, ray.put(weights)), set()
         if seat.node not in self._nodes_served:

@@ -19,7 +19,8 @@ from gmac_dist.training.worker import Worker
 
 def spawn(actor_class: Any, seat: Seat) -> ActorHandle:
     options = {"num_cpus": seat.cpus, "num_gpus": seat.gpus} | pinned_to(seat.node)
-    return actor_class.options(**options).remote()
+    # Reporting every call to the dashboard would add to each round trip.
+    return actor_class.options(**options, enable_task_events=False).remote()
 
 
 def take_seat(seat: Seat) -> int:

@@ -71,9 +71,15 @@ def test_gaussian_samples_follow_their_density():
 
 
 def test_clipping_stops_only_steps_that_would_gain():
-    ratios = torch.tensor([1.5, 1.5, 0.5, 0.5, 1.1], requires_grad=True)
-    clipped_loss(ratios, torch.tensor([1.0, -1, 1, -1, 1]), clip=0.2).sum().backward()
-    assert ratios.grad.tolist() == [0, 1, -1, 0, -1]
+    ratios = torch.tensor([1.5, 1.5, 0.5, 0.5, 1.1])
+    advantages, log_ratios = torch.tensor([1.0, -1, 1, -1, 1]), ratios.log().requires_grad_()
+    ratios = log_ratios.exp()
+    textbook = -torch.minimum(ratios * advantages, ratios.clamp(0.8, 1.2) * advantages)
+    losses, slopes = clipped_loss(ratios.detach(), advantages, clip=0.2)
+    torch.testing.assert_close(
+        (losses, slopes), (textbook, *torch.autograd.grad(textbook.sum(), log_ratios))
+    )
+    assert slopes.sign().tolist() == [0, 1, -1, 0, -1]
 
 
 def test_value_clipping_takes_the_worse_error():

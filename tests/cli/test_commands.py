@@ -95,7 +95,7 @@ def test_bash_completes_commands_flags_and_choices(capsys):
             COMP_WORDS=("$@"); COMP_CWORD=$(($# - 1))
             _shtab_gmac 2>/dev/null; echo "${COMPREPLY[*]}"
         }
-        offer gmac ins; offer gmac train --target; offer gmac train --critic iq
+        offer gmac ins; offer gmac train --target-s; offer gmac train --critic iq
     """
     )
     printed = subprocess.run(["bash"], input=script, capture_output=True, text=True).stdout
