@@ -1,6 +1,8 @@
 # `make train` and `make test` set up .venv by themselves.
 PYTHON ?= python3
 BIN := .venv/bin
+# These tests start whole clusters or compare speeds, so nothing runs beside them.
+ALONE := tests/cli tests/experiments tests/recipes tests/runtime
 
 .PHONY: train test lint wheel docs install
 
@@ -8,7 +10,9 @@ train: install
 	$(BIN)/gmac train Pong --target-score 18 --seconds 180
 
 test: install
-	$(BIN)/pytest
+	$(BIN)/python -m compileall -q gmac_dist
+	$(BIN)/pytest --numprocesses 2 --dist loadfile $(addprefix --ignore=,$(ALONE))
+	$(BIN)/pytest $(ALONE)
 
 lint: install
 	$(BIN)/ruff check .

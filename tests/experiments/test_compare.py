@@ -136,6 +136,19 @@ def test_a_study_from_an_earlier_version_keeps_its_defaults_and_refuses_others(o
         assert message in capsys.readouterr().err
 
 
+def test_settings_that_are_varied_together_make_one_axis():
+    arms = [
+        {"algo": algo, "critic": critic, "gamma": gamma}
+        for algo, critic in [("reinforce", "none"), ("ppo", "gmac")]
+        for gamma in (0.9, 1)
+    ]
+    common, pairs = {"env": "CartPole-v1"}, [("reinforce", None), ("PPO", "gmac")]
+    assert parse_arms(common, ["algo+critic=reinforce+none,ppo+gmac", "gamma=.9,1"]) == arms
+    assert parse_arms(common, {"algo+critic": pairs, "gamma": [0.9, 1]}) == arms
+    with pytest.raises(ValueError, match="2 values at once"):
+        parse_arms(common, ["algo+critic=ppo"])
+
+
 def test_values_to_vary_may_hold_commas_or_be_none():
     arms = parse_arms({"env": "Pong"}, ["wrappers=none,a:B(x=1, y=2)"])
     assert arms == parse_arms({"env": "Pong"}, {"wrappers": [None, "a:B(x=1, y=2)"]})
