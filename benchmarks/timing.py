@@ -20,16 +20,21 @@ from limits import limits
 
 from gmac_dist.machine import cpu_name, usable_cores
 
+MESSAGES = "A round trip through Ray takes milliseconds, and {}."
 # Each with the reason why it may run below half of its limit.
 TRAINING = {
-    "Acrobot-v1 algo=ppo critic=gmac envs=32": "",
+    "Acrobot-v1 algo=ppo critic=gmac envs=32": "The energy loss costs more than this network.",
     "Acrobot-v1 algo=ppo critic=scalar schedule=pipelined envs=1024": "",
-    "Acrobot-v1 algo=reinforce critic=none envs=8": "",
-    "Acrobot-v1 algo=actor-critic critic=q envs=256": "",
-    "MountainCar-v0 algo=a2c critic=gmac send=gradients envs=8": "",
+    "Acrobot-v1 algo=reinforce critic=none envs=8": "A batch waits for its longest game.",
+    "Acrobot-v1 algo=actor-critic critic=q envs=256": MESSAGES.format("every step makes one"),
+    "MountainCar-v0 algo=a2c critic=gmac send=gradients envs=8": MESSAGES.format(
+        "carries 64 steps"
+    ),
     "MountainCar-v0 algo=ppo critic=iqac-e lstm=64 envs=32": "",
     "Walker2d-v5 algo=a3c critic=scalar envs=64": "",
-    "Walker2d-v5 algo=ppo critic=q-sa send=gradients network=gmac envs=32": "",
+    "Walker2d-v5 algo=ppo critic=q-sa send=gradients network=gmac envs=32": MESSAGES.format(
+        "each minibatch makes one"
+    ),
     "Swimmer-v5 algo=trpo critic=gmac envs=32": "",
     "Enduro algo=ppo critic=gmac network=gmac envs=32": "",
     "MsPacman algo=impala critic=scalar network=nature envs=128": "",

@@ -13,7 +13,7 @@ _CAUSES = {
     ),
     ("learner", "transfer"): (
         "transfer",
-        "Send fewer, larger messages: raise --rollout or --envs, or use fewer workers.",
+        "Send fewer, larger messages: raise --rollout or --envs, or use fewer workers, or none.",
     ),
     ("workers", "emulation"): ("the environment", "Add workers and cores."),
     ("workers", "inference"): (

@@ -61,7 +61,8 @@ def time_figure(breakdown: Mapping[str, Mapping[str, float]]) -> Figure:
         axes.bar_label(bars, [f"{w:.0f}%" if w >= 4 else "" for w in widths], label_type="center")
     axes.set(xlim=(0, 100), ylim=(len(breakdown) - 0.5, -0.5), xticks=[], frame_on=False)
     axes.tick_params(length=0)
-    figure.legend(loc="outside lower center", ncols=len(_PHASES))
+    if len(shares):  # A run of one update is all warm-up.
+        figure.legend(loc="outside lower center", ncols=len(_PHASES))
     return figure
 
 

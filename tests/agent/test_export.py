@@ -19,7 +19,10 @@ UNEVEN = Box(np.float32([-1, 10, -np.inf]), np.float32([5, 10.5, np.inf]))
     [
         ("Pong", {"network": "impala"}),
         (Match, {"lstm": 8, "critic": "iqac"}),
-        (partial(Strict, MultiDiscrete([2, 3], start=[1, 4]), UNEVEN), {"critic": "q-sa", "torsos": "separate"}),
+        (
+            partial(Strict, MultiDiscrete([2, 3], start=[1, 4]), UNEVEN),
+            {"critic": "q-sa", "torsos": "separate"},
+        ),
         ("CartPole-v1", {"critic": "q"}),
     ],
     ids=["atari", "nested", "continuous", "table"],
