@@ -11,7 +11,7 @@ train: install
 
 test: install
 	$(BIN)/python -m compileall -q gmac_dist
-	$(BIN)/pytest --numprocesses 2 --dist loadfile $(addprefix --ignore=,$(ALONE))
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup $(addprefix --ignore=,$(ALONE))
 	$(BIN)/pytest $(ALONE)
 
 lint: install

@@ -16,7 +16,7 @@ def test_forecasts_meet_the_returns_that_followed_them(length):
     follower, forecasts = OpenForecasts(copies, gamma), []
     for start in range(0, steps, length):
         fields = (f[start : start + length] for f in (predictions, rewards, terminated, truncated))
-        rollout = Rollout(None, None, None, None, *fields, None, None, None, None)
+        rollout = Rollout(None, None, None, None, *fields, *[None] * 5)
         forecasts += follower.follow(rollout, reward_gain=2.0)
 
     endings = set()

@@ -17,6 +17,7 @@ from gmac_dist.selfplay.positions import Positions, Window
 from gmac_dist.selfplay.records import read_records
 from tests.support import assert_consistent, make_learner, saved
 
+pytestmark = pytest.mark.xdist_group("selfplay")  # They share a trained run.
 TINY = {"channels": 4, "blocks": 1, "envs": 8, "simulations": 4, "minibatch": 16}
 
 
@@ -27,7 +28,7 @@ def game_job(game, **settings):
 @pytest.fixture(scope="module")
 def trained(tmp_path_factory):
     out = tmp_path_factory.mktemp("zero") / "run"
-    return gmac_dist.self_play("Tic-Tac-Toe", workers=2, steps=50_000, out=out).path
+    return gmac_dist.self_play("Tic-Tac-Toe", workers=2, learner_cpus=1, steps=50_000, out=out).path
 
 
 @pytest.fixture
@@ -63,8 +64,10 @@ def test_a_person_plays_in_the_terminal(trained, capsys, monkeypatch):
     shown = capsys.readouterr().out
     assert "'nonsense' is not one of your moves" in shown and "'0,1' is not one" in shown
     assert ".x." in shown and shown.endswith("The agent wins.\n")
+    monkeypatch.setattr("sys.stdin", io.StringIO())
     assert main(["play", str(trained), "--second"]) == 0
-    assert capsys.readouterr().out.endswith("You left the game.\n")
+    shown = capsys.readouterr().out
+    assert shown.startswith("The agent plays") and shown.endswith("You left the game.\n")
 
 
 def test_commands_for_the_other_kind_of_run_say_so(trained, stored_run, capsys):
