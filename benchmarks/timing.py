@@ -35,11 +35,11 @@ TRAINING = {
     "Walker2d-v5 algo=ppo critic=q-sa send=gradients network=gmac envs=32": MESSAGES.format(
         "each minibatch makes one"
     ),
-    "Swimmer-v5 algo=trpo critic=gmac envs=32": "",
+    "Swimmer-v5 algo=trpo critic=gmac envs=32": "The limit leaves out the conjugate gradient.",
     "Enduro algo=ppo critic=gmac network=gmac envs=32": "",
     "MsPacman algo=impala critic=scalar network=nature envs=128": "",
     "Frostbite algo=a3c critic=iqac envs=16": "",
-    "Asterix algo=a2c critic=gmac network=impala schedule=pipelined envs=8": "",
+    "Asterix algo=a2c critic=gmac network=impala schedule=pipelined envs=8": "The learner gets one core, and a second forward pass.",
     "hex(board_size=7) recipe=zero envs=256": "",
 }
 STEADY = """
