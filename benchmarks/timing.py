@@ -20,6 +20,7 @@ from limits import limits
 
 from gmac_dist.machine import cpu_name, usable_cores
 
+ONE_CORE = "The learner has one core, and values stale rollouts again."
 MESSAGES = "A round trip through Ray takes milliseconds, and {}."
 # Each with the reason why it may run below half of its limit.
 TRAINING = {
@@ -39,7 +40,7 @@ TRAINING = {
     "Enduro algo=ppo critic=gmac network=gmac envs=32": "",
     "MsPacman algo=impala critic=scalar network=nature envs=128": "",
     "Frostbite algo=a3c critic=iqac envs=16": "",
-    "Asterix algo=a2c critic=gmac network=impala schedule=pipelined envs=8": "The learner gets one core, and a second forward pass.",
+    "Asterix algo=a2c critic=gmac network=impala schedule=pipelined envs=8": ONE_CORE,
     "hex(board_size=7) recipe=zero envs=256": "",
 }
 STEADY = """
