@@ -1,5 +1,6 @@
 """Progress on the screen: a bar on a terminal, plain lines anywhere else."""
 
+import sys
 from datetime import timedelta
 from types import TracebackType
 from typing import Self
@@ -16,8 +17,10 @@ _SECONDS_PER_LINE = 10
 class Display:
     def __init__(self, settings: AnySettings, quiet: bool) -> None:
         self._settings = settings
-        self._console = Console(markup=False, highlight=False, emoji=False, quiet=quiet)
-        self._animated = self._console.is_terminal or self._console.is_jupyter
+        self._console = Console(
+            markup=False, highlight=False, emoji=False, quiet=quiet, force_jupyter=False
+        )
+        self._animated = sys.stdout.isatty()  # A notebook's bar would need its widgets.
         columns = BarColumn(bar_width=None), TextColumn("{task.description}", markup=False)
         self._bar = Progress(
             *columns, console=self._console, auto_refresh=False, disable=not self._animated
