@@ -11,7 +11,9 @@ from gmac_dist.selfplay.games import Game
 
 MAX_BYTES = 64 * 2**20
 _MOVE = re.compile(r"""[^\s,;()\[\]"']+""")
-_NUMBER = re.compile(r"[0-9]{1,9}(\.[0-9]*)?(e\+?[0-9]{1,2})?")
+_NUMBER = re.compile(r"[0-9]{1,9}(\.[0-9]*)?([eE]\+?[0-9]{1,2})?")
+_COMMENT = re.compile(r"#(?!N/A|[A-Z/0]+[!?]).*")  # A spreadsheet's errors begin with # too.
+_GAP = re.compile(r"(^|[,;])\s*[,;][\s,;]*[0-9]")
 
 
 class Records(NamedTuple):
@@ -55,8 +57,10 @@ def _lines(text: str) -> list[str]:
 
 
 def _read_line(line: str, number: int, game: Game) -> list[int]:
-    state = game.start()
-    for count, word in enumerate(_MOVE.findall(line.partition("#")[0]), 1):
+    state, line = game.start(), _COMMENT.sub("", line)
+    if _GAP.search(line.rstrip(",; \t")):
+        raise ValueError(f"on line {number}, a move is missing between the separators")
+    for count, word in enumerate(_MOVE.findall(line), 1):
         place = f"on line {number}, move {count} is {word[:20]!r}"
         if not _NUMBER.fullmatch(word) or (move := float(word)) % 1:
             raise ValueError(f"{place}, but should be an action's number, in UTF-8 text")

@@ -174,6 +174,8 @@ def test_games_as_people_name_them():
         (["tic_tac_toe", "--recipe", "alphago"], "4 0\n4 4", "line 2, move 2"),
         (["tic_tac_toe", "--recipe", "alphago"], "0 3 1 4 2 5", "is over"),
         (["tic_tac_toe", "--recipe", "alphago"], "# nothing", "no game"),
+        (["tic_tac_toe", "--recipe", "alphago"], "4,,8", "missing"),
+        (["tic_tac_toe", "--recipe", "alphago"], "4,#REF!,8", "#REF!"),
     ],
 )
 def test_refusals(tmp_path, out, capsys, arguments, content, reason):
