@@ -1,17 +1,17 @@
 import numpy as np
 import pytest
 
-from gmac_dist.config.registry import CRITICS
 from gmac_dist.experiments.atari57 import expand_suite
 from tests.support import make_job, make_learner
 
 GAMES = expand_suite(["atari57"])
+CRITICS = ("gmac", "scalar", "iqac", "iqac-e")
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("game", GAMES)
 def test_every_game_trains_for_a_few_updates(game):
-    critic = list(CRITICS)[GAMES.index(game) % len(CRITICS)]
+    critic = CRITICS[GAMES.index(game) % len(CRITICS)]
     job = make_job(game, critic=critic, envs=2, rollout=16, steps=96)
     learner = make_learner(job)
     before = learner.snapshot().section("model")

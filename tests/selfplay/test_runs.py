@@ -15,7 +15,7 @@ from gmac_dist.selfplay.job import GameJob
 from gmac_dist.selfplay.players import Match, openspiel_player, play_out
 from gmac_dist.selfplay.positions import Positions, Window
 from gmac_dist.selfplay.records import read_records
-from tests.support import assert_consistent, make_learner, saved
+from tests.support import assert_consistent, first_weights, make_learner, make_worker, saved
 
 pytestmark = pytest.mark.xdist_group("selfplay")  # They share a trained run.
 TINY = {"channels": 4, "blocks": 1, "envs": 8, "simulations": 4, "minibatch": 16}
@@ -129,6 +129,15 @@ def test_the_worker_count_does_not_change_the_games():
     assert one.recent_scores == three.recent_scores != []
     windows = (learner.snapshot().section("window") for learner in learners)
     torch.testing.assert_close(*windows)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_the_gpu_learns_from_the_same_positions_as_the_cpu():
+    job = game_job("connect_four", optimizer="adam", rollout=40)
+    rules = [job.update_rule(device) for device in ("cpu", "cuda")]
+    chunk = make_worker(job, device="cuda").collect(first_weights(job))
+    on_cpu, on_gpu = (rule.update([(0, chunk)], 0, lr=1e-4) for rule in rules)
+    assert on_gpu == pytest.approx(on_cpu, rel=0.01)
 
 
 def test_results_are_for_the_player_to_move_and_the_window_keeps_the_latest():
