@@ -22,7 +22,7 @@ learning() {
   gmac train Pong --algo a2c --target-score 0.5 --out "$out/a2c" --resume
   gmac train Pong --algo a3c --target-score 0.5 --out "$out/a3c" --resume
   for run in pong-{0,1,2} a2c a3c; do gmac eval "$out/$run"; done
-  screenshot pong-0/report.html run-report 810
+  screenshot pong-1/report.html run-report 810
 }
 
 games() {
