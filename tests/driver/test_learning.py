@@ -31,7 +31,8 @@ def test_cartpole(out, method, critic):
     )
     assert run.summary["stopped_by"] == "target_score"
     assert pd.read_csv(out / "episodes.csv")["score"].tail(20).mean() >= 475
-    assert (run.summary["staleness_max"] > 0) == (method["algo"] in ("a3c", "impala"))
+    # Under async, one worker may solve this before the other has started.
+    assert run.summary["staleness_max"] == 0 or method["algo"] in ("a3c", "impala")
     assert_consistent(out)
 
 
