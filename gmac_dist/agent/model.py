@@ -38,7 +38,7 @@ class ActorCritic(Network):
         self.actor = build_action_head(self._width, spaces)
         self.critic = self._build_critic(settings, own)
         self.convolutional = is_convolutional(network, layout)
-        # A CUDA graph would freeze whatever the user's code decides on the host.
+        # A replay would freeze whatever the user's code decides on the host.
         parts = zip((torso, self.critic), own, strict=True)
         self.capturable = all(getattr(p, "capturable", False) for p, c in parts if c is not None)
 

@@ -14,7 +14,7 @@ class Network(nn.Module):
     torso_dtype = torch.float32
     convolutional = False
     capturable = True
-    """Whether a CUDA graph may stand for it."""
+    """Whether a replay of its kernels may stand for it."""
 
     def place(self, device: str, precision: str) -> Self:
         """Move to `device`. Only convolutional torsos gain from bfloat16; heads stay float32."""

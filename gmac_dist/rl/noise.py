@@ -43,8 +43,9 @@ def derive(keys: Tensor, purpose: Purpose, count: int, start: int = 0) -> Tensor
     first = (purpose << 48) + start
     words = keys.unsqueeze(-1) + torch.arange(first, first + count, device=keys.device) * _INCREMENT
     for shift, multiplier in _ROUNDS:
-        words = (words ^ _top_bits(words, 64 - shift)) * multiplier
-    return words ^ _top_bits(words, 33)
+        words ^= _top_bits(words, 64 - shift)
+        words *= multiplier
+    return words.bitwise_xor_(_top_bits(words, 33))
 
 
 def child(keys: Tensor, purpose: Purpose) -> Tensor:  # [...]
@@ -62,4 +63,4 @@ def reset_seeds(keys: Tensor) -> np.ndarray:  # [B]
 
 
 def _top_bits(words: Tensor, bits: int) -> Tensor:
-    return (words >> (64 - bits)) & (2**bits - 1)
+    return (words >> (64 - bits)).bitwise_and_(2**bits - 1)

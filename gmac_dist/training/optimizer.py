@@ -28,9 +28,8 @@ class Optimizer:
     def step(self) -> Tensor:
         """Apply the model's gradient, and return the norm that it had before clipping."""
         gradient = self._flat.gradient
-        norm, most = gradient.dot(gradient).sqrt_(), self._settings.max_grad_norm
-        if not gradient.is_cpu or norm.item() > most:  # A GPU cannot stop to look.
-            gradient *= (most / norm).clamp(max=1)
+        norm = gradient.dot(gradient).sqrt_()
+        gradient *= (self._settings.max_grad_norm / norm).clamp(max=1)
         if self._muon:
             self._muon.step(gradient[: self._adam_from], self._mean[: self._adam_from], self.lr)
         if self._settings.optimizer == "rmsprop":
