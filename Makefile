@@ -9,9 +9,10 @@ ALONE := tests/cli tests/experiments tests/recipes tests/runtime
 train: install
 	$(BIN)/gmac train Pong --target-score 18 --seconds 180
 
+# Torch's idle threads would spin on the core that the other test needs.
 test: install
 	$(BIN)/python -m compileall -q gmac_dist
-	$(BIN)/pytest --numprocesses 2 --dist loadgroup $(addprefix --ignore=,$(ALONE))
+	OMP_WAIT_POLICY=passive $(BIN)/pytest --numprocesses 2 --dist loadgroup $(addprefix --ignore=,$(ALONE))
 	$(BIN)/pytest $(ALONE)
 
 lint: install

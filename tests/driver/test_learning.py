@@ -44,7 +44,7 @@ def test_cartpole(out, method, critic):
         {"algo": "reinforce", "critic": "none"},
         {"algo": "reinforce", "critic": "scalar", "send": "gradients"},
         {"algo": "actor-critic", "critic": "scalar"},
-        {"algo": "actor-critic", "critic": "q"},
+        {"algo": "actor-critic", "critic": "q", "workers": 1},  # It takes many round trips.
         {"algo": "a2c", "critic": "q-sa", "n_step": 8, "torsos": "separate"},
         {"algo": "trpo", "critic": "scalar"},
         {"algo": "trpo", "critic": "gmac"},
@@ -52,7 +52,7 @@ def test_cartpole(out, method, critic):
     ids=str,
 )
 def test_cartpole_with_the_rest_of_the_family(out, method):
-    run = gmac_dist.train("CartPole-v1", workers=2, target_score=475, out=out, **method)
+    run = gmac_dist.train("CartPole-v1", target_score=475, out=out, **{"workers": 2} | method)
     assert run.summary["stopped_by"] == "target_score"
     assert_consistent(out)
 
