@@ -19,6 +19,7 @@ from gmac_dist.driver.jobs import job_for, task_for
 from gmac_dist.machine import keep_freed_memory, usable_cores
 from gmac_dist.selfplay.job import GameJob
 from gmac_dist.selfplay.players import Match, play_out, random_player
+from gmac_dist.training.graphs import CALLS_UNTIL_CAPTURED, graphed
 
 SECONDS = 0.5
 
@@ -51,7 +52,8 @@ def _prepare(barrier) -> None:
 
 
 def _calls_per_second(work: Callable[[], object]) -> float:
-    work()
+    for _ in range(CALLS_UNTIL_CAPTURED):
+        work()
     _all_ready.wait()
     began, calls = time.perf_counter(), 0
     while (elapsed := time.perf_counter() - began) < SECONDS:
@@ -100,8 +102,9 @@ def _forward(rule, count: int, length: int = 1) -> Callable[[], torch.Tensor]:
 
 @torch.no_grad()
 def _acting_alone(values: dict) -> float:
-    job = _job(values)
-    return _share(job) * _calls_per_second(_forward(job.update_rule("cpu"), _share(job)))
+    rule = (job := _job(values)).update_rule("cpu")
+    forward = _forward(rule, _share(job))
+    return _share(job) * _calls_per_second(graphed(lambda: (forward(),), rule.model))
 
 
 def _learning_alone(values: dict, steps_per_update: float, threads: int) -> float:
@@ -111,12 +114,12 @@ def _learning_alone(values: dict, steps_per_update: float, threads: int) -> floa
     size = round(min(settings.minibatch or steps_per_update, steps_per_update))
     forward = _forward(rule, size, settings.rollout if settings.lstm else 1)
 
-    def step() -> None:
+    def step() -> tuple[torch.Tensor]:
         forward().backward()
-        rule.optimizer.step()
+        return (rule.optimizer.step(),)
 
     rule.optimizer.lr.zero_()
-    return size * _calls_per_second(step) / settings.epochs
+    return size * _calls_per_second(graphed(step, rule.model)) / settings.epochs
 
 
 def _rules_alone(values: dict) -> float:

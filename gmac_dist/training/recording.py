@@ -16,6 +16,10 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 # A recording keeps every intermediate result. Past this size the kernels dominate anyway.
 _MOST_BYTES = 16 * 2**20
 _READ_ON_THE_HOST = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
+_UNSUITED = {
+    torch.ops.aten.lift_fresh.default,  # Its tensor was filled by Python.
+    torch.ops.aten.mkldnn_rnn_layer.default,  # It gives other results without autograd.
+}
 
 
 class Recording(TorchDispatchMode):
@@ -40,8 +44,7 @@ class Recording(TorchDispatchMode):
     ) -> Any:
         kwargs = kwargs or {}
         result = op(*args, **kwargs)
-        made_on_the_host = op is torch.ops.aten.lift_fresh.default
-        if made_on_the_host or _READ_ON_THE_HOST.intersection(op.tags):
+        if op in _UNSUITED or _READ_ON_THE_HOST.intersection(op.tags):
             self.complete = False
         # Memory stays in place, so a view that was taken once stays true.
         if self.complete and not op.is_view and torch.Tag.inplace_view not in op.tags:
@@ -54,6 +57,9 @@ class Recording(TorchDispatchMode):
             self._calls.append(call)
             return
         tensors = [output for output in outputs if output is not None]
+        if not all(isinstance(tensor, Tensor) for tensor in tensors):
+            self.complete = False  # Python may branch on such a result.
+            return
         self._bytes += sum(tensor.nbytes for tensor in tensors)
         self.complete = self._bytes <= _MOST_BYTES
         writer, names = _writing_form(op)

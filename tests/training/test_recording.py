@@ -9,6 +9,22 @@ from gmac_dist.training.recording import Recording
 from tests.support import make_job, make_learner
 
 
+class Assorted(nn.Module):
+    """Layers that no built-in network has."""
+
+    capturable = True
+
+    def __init__(self, shape):
+        super().__init__()
+        self.convolve = nn.Sequential(nn.Conv1d(1, 8, 1), nn.GroupNorm(2, 8), nn.MaxPool1d(2))
+        self.attend = nn.TransformerEncoderLayer(8, 2, 16, dropout=0, batch_first=True)
+        self.recur = nn.GRU(8, 8, batch_first=True)
+
+    def forward(self, inputs):
+        tokens = self.convolve(inputs.unsqueeze(1)).transpose(1, 2)
+        return self.recur(self.attend(tokens))[0].flatten(1)
+
+
 class Line(Network):
     def __init__(self):
         super().__init__()
@@ -27,6 +43,7 @@ class Line(Network):
         ("Pendulum-v1", {"critic": "iqac-e", "send": "gradients", "envs": 2}),
         ("Pendulum-v1", {"critic": "q-sa", "n_step": 3, "torsos": "separate"}),
         ("Pendulum-v1", {"algo": "trpo"}),
+        ("CartPole-v1", {"network": Assorted}),
         ("tests.toys:Match", {"network": "mlp", "envs": 2}),
     ],
     ids=str,
@@ -64,10 +81,12 @@ def in_place_after_a_view(x):
         (lambda x: (torch.zeros(4, 3).add_(x), *x.sort(0)), True),
         (lambda x: (x if x.sum() > 0 else -x,), False),
         (lambda x: (x[x > 0],), False),
+        (lambda x, lstm=nn.LSTM(3, 2): (lstm(x)[0],), False),  # noqa: B008
+        (lambda x: (x + x.is_same_size(x),), False),
         (lambda x: (torch.tensor([1.0]).add_(x.sum()),), False),
         (lambda x: (x.repeat(2**20, 1)[:4],), False),
     ],
-    ids=["views", "constants", "branch", "mask", "host tensor", "large"],
+    ids=["views", "constants", "branch", "mask", "lstm", "no tensor", "host tensor", "large"],
 )
 def test_a_step_is_replayed_only_where_that_is_right(step, replayed):
     calls, generator = [], torch.Generator().manual_seed(0)
