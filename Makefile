@@ -1,10 +1,11 @@
 # `make train` and `make test` set up .venv by themselves.
 PYTHON ?= python3
 BIN := .venv/bin
-# These tests start whole clusters or compare speeds, so nothing runs beside them.
-ALONE := tests/cli tests/experiments tests/recipes tests/runtime
+# These tests start many processes or compare speeds, so nothing runs beside them.
+ALONE := tests/cli tests/experiments tests/runtime
+CLUSTERS := tests/clusters
 
-.PHONY: train test lint wheel docs install
+.PHONY: train test test-clusters lint wheel docs install
 
 train: install
 	$(BIN)/gmac train Pong --target-score 18 --seconds 180
@@ -12,8 +13,11 @@ train: install
 # Torch's idle threads would spin on the core that the other test needs.
 test: install
 	$(BIN)/python -m compileall -q gmac_dist
-	OMP_WAIT_POLICY=passive $(BIN)/pytest --numprocesses 2 --dist loadgroup $(addprefix --ignore=,$(ALONE))
+	OMP_WAIT_POLICY=passive $(BIN)/pytest --numprocesses 2 --dist loadgroup $(addprefix --ignore=,$(ALONE) $(CLUSTERS))
 	$(BIN)/pytest $(ALONE)
+
+test-clusters: install
+	$(BIN)/pytest $(CLUSTERS)
 
 lint: install
 	$(BIN)/ruff check .

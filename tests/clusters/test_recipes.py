@@ -9,7 +9,7 @@ from pathlib import Path
 
 from ray.autoscaler._private.util import prepare_config
 
-from tests.recipes.test_schemas import cluster_spec, read
+from tests.clusters.test_schemas import cluster_spec, read
 from tests.support import GMAC, ROOT, assert_consistent, namespaces
 
 pytestmark = namespaces
