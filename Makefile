@@ -1,40 +1,62 @@
-# `make train` and `make test` set up .venv by themselves.
-PYTHON ?= python3
+# Every target sets up .venv by itself.
+PYTHON ?= python$(file < .python-version)
 BIN := .venv/bin
-# These tests start many processes or compare speeds, so nothing runs beside them.
-ALONE := tests/cli tests/experiments tests/runtime
+PIP := $(BIN)/pip install --quiet --constraint constraints.txt --editable
+PYTEST_ON_TWO_CORES := $(BIN)/pytest --numprocesses 2 --dist loadgroup
+# These tests train to a score, or train many times.
+LEARNING := tests/run/test_learning.py tests/selfplay/test_runs.py tests/test_examples.py \
+	tests/run/test_periodic_evaluation.py tests/run/test_remote.py
+# These start many processes or compare speeds, so nothing runs beside them.
+ALONE := tests/cli tests/distributed tests/experiments
 CLUSTERS := tests/clusters
+# It has short timeouts, so nothing runs beside it either.
+FAULTS := $(CLUSTERS)/test_three_nodes.py
 
-.PHONY: train test test-clusters lint wheel docs install
+.PHONY: train test test-slow test-clusters gpu-check lint wheel docs install install-training
 
-train: install
+train: install-training
 	$(BIN)/gmac train Pong --target-score 18 --seconds 180
 
-# Torch's idle threads would spin on the core that the other test needs.
 test: install
 	$(BIN)/python -m compileall -q gmac_dist
-	OMP_WAIT_POLICY=passive $(BIN)/pytest --numprocesses 2 --dist loadgroup $(addprefix --ignore=,$(ALONE) $(CLUSTERS))
+	$(PYTEST_ON_TWO_CORES) $(addprefix --ignore=,$(LEARNING) $(ALONE) $(CLUSTERS))
+
+test-slow: install
+	$(PYTEST_ON_TWO_CORES) $(LEARNING)
 	$(BIN)/pytest $(ALONE)
 
 test-clusters: install
-	$(BIN)/pytest $(CLUSTERS)
+	$(PYTEST_ON_TWO_CORES) $(CLUSTERS) --ignore=$(FAULTS)
+	$(BIN)/pytest $(FAULTS)
+
+gpu-check: install
+	$(PIP) '.[bench]'
+	$(BIN)/python benchmarks/gpu_check.py $(FLAGS)
 
 lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
-	$(BIN)/shellcheck .ci/run .ci/check-wheel cluster/node.sh cluster/slurm.sbatch benchmarks/figures.sh
+	$(BIN)/shellcheck .ci/* cluster/node.sh cluster/slurm.sbatch benchmarks/figures.sh
 
 wheel: install
 	.ci/check-wheel
 
 docs: install
 	$(BIN)/python docs/settings.py > docs/settings.md
+	$(BIN)/python docs/api.py > docs/api.md
 
 install: .venv/installed
 
+install-training: .venv/training
+
+.venv/training: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(PIP) .
+	touch $@
+
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
-	touch $@
+	$(PIP) '.[dev]'
+	touch $@ .venv/training

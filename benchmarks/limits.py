@@ -12,14 +12,16 @@ from concurrent.futures import ProcessPoolExecutor
 import numpy as np
 import torch
 
-from gmac_dist.actor_critic.free_run import FreeRun
-from gmac_dist.actor_critic.rollout import stack_frames
-from gmac_dist.config import GameRequest, Request
-from gmac_dist.driver.jobs import job_for, task_for
+from gmac_dist.algorithms.job import RandomPlay
+from gmac_dist.algorithms.rollout import made_up_rollout, stack_frames
+from gmac_dist.algorithms.train import job_for, task_for
+from gmac_dist.config import Request
+from gmac_dist.engine.capture import CALLS_UNTIL_CAPTURED, captured
 from gmac_dist.machine import keep_freed_memory, usable_cores
+from gmac_dist.networks.threads import set_cpu_threads
 from gmac_dist.selfplay.job import GameJob
 from gmac_dist.selfplay.players import Match, play_out, random_player
-from gmac_dist.training.graphs import CALLS_UNTIL_CAPTURED, graphed
+from gmac_dist.selfplay.settings import GameRequest
 
 SECONDS = 0.5
 
@@ -28,7 +30,7 @@ def limits(values: dict, steps_per_update: float) -> tuple[float, float]:
     cores = usable_cores()
     if "game" in values:
         return sum(_at_once(cores, _rules_alone, values)), sum(
-            _at_once(cores, _judge_alone, values)
+            _at_once(cores, _evaluator_alone, values)
         )
     environment = sum(_at_once(cores, _environment_alone, values))
     acting = sum(_at_once(cores, _acting_alone, values))
@@ -72,29 +74,29 @@ def _share(job) -> int:
 
 
 def _environment_alone(values: dict) -> float:
-    run = FreeRun(job := _job(values), _share(job), threads=1)
+    run = RandomPlay(job := _job(values), _share(job), threads=1)
     _all_ready.wait()
     return run.steps_per_second(2 * SECONDS)
 
 
 def _forward(rule, count: int, length: int = 1) -> Callable[[], torch.Tensor]:
     """The torso and both heads, on made-up observations."""
-    blank, model = rule.replica.blank_rollout(), rule.model
+    blank, model = made_up_rollout(rule.model, rule.task, rule.settings), rule.model
     one = stack_frames(torch.tensor(blank.frames[:, :1]), torch.tensor(blank.ages[:, :1]))[0]
     observations = (
         torch.randint(256, (count, *one.shape[1:])).to(one.dtype)
         if one.dtype == torch.uint8
         else torch.randn(count, *one.shape[1:])
     )
-    keys, memory = torch.arange(count), torch.zeros(count // length, model.memory_size)
-    fresh = torch.zeros(length, count // length, dtype=torch.bool)
+    keys, lstm_state = torch.arange(count), torch.zeros(count // length, model.lstm_state_size)
+    episode_starts = torch.zeros(length, count // length, dtype=torch.bool)
 
     def forward() -> torch.Tensor:
         features = model(observations)
-        if model.memory:
-            features = model.unroll(features.unflatten(0, fresh.shape), memory, fresh)[0].flatten(
-                0, 1
-            )
+        if model.lstm:
+            features = model.unroll(
+                features.unflatten(0, episode_starts.shape), lstm_state, episode_starts
+            )[0].flatten(0, 1)
         return model.actor.logits(features).sum() + model.predict(features, keys).sum()
 
     return forward
@@ -104,12 +106,12 @@ def _forward(rule, count: int, length: int = 1) -> Callable[[], torch.Tensor]:
 def _acting_alone(values: dict) -> float:
     rule = (job := _job(values)).update_rule("cpu")
     forward = _forward(rule, _share(job))
-    return _share(job) * _calls_per_second(graphed(lambda: (forward(),), rule.model))
+    return _share(job) * _calls_per_second(captured(lambda: (forward(),), rule.model))
 
 
 def _learning_alone(values: dict, steps_per_update: float, threads: int) -> float:
     """A forward pass, a backward pass and an optimiser step for each minibatch, with no loss."""
-    torch.set_num_threads(threads)
+    set_cpu_threads(threads)
     rule, settings = (job := _job(values)).update_rule("cpu"), job.settings
     size = round(min(settings.minibatch or steps_per_update, steps_per_update))
     forward = _forward(rule, size, settings.rollout if settings.lstm else 1)
@@ -119,7 +121,7 @@ def _learning_alone(values: dict, steps_per_update: float, threads: int) -> floa
         return (rule.optimizer.step(),)
 
     rule.optimizer.lr.zero_()
-    return size * _calls_per_second(graphed(step, rule.model)) / settings.epochs
+    return size * _calls_per_second(captured(step, rule.model)) / settings.epochs
 
 
 def _rules_alone(values: dict) -> float:
@@ -135,7 +137,7 @@ def _rules_alone(values: dict) -> float:
     return _calls_per_second(play) * np.mean(lengths) / job.settings.simulations
 
 
-def _judge_alone(values: dict) -> float:
+def _evaluator_alone(values: dict) -> float:
     """A forward pass per simulation, and about three each time that a position is trained on."""
     job = GameJob.of(GameRequest.parse(values))
     reader, boards = (

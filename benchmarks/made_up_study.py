@@ -9,10 +9,10 @@ from pathlib import Path
 
 import numpy as np
 
+from gmac_dist.analysis.experiments.arms import folder_name, label
+from gmac_dist.analysis.experiments.atari57 import expand_suite
+from gmac_dist.analysis.experiments.study import Entry, Study
 from gmac_dist.config import Request
-from gmac_dist.experiments.arms import folder_name, label
-from gmac_dist.experiments.atari57 import expand_suite
-from gmac_dist.experiments.study import Entry, Study
 
 SUMMARY = {
     "steps": 10_000_000,
@@ -61,8 +61,9 @@ def write_study(
             run / "episodes.csv", columns, "%g", ",", header="steps,seconds,score", comments=""
         )
         evaluation = {"mean": final, "std": 0, "scores": [final] * 30, "steps": SUMMARY["steps"]}
+        evaluation |= {"seed": seed, "cut": 0}
         (run / "evaluation.json").write_text(json.dumps(evaluation))
-        (run / "summary.json").write_text(json.dumps(SUMMARY))
+        (run / "summary.json").write_text(json.dumps(SUMMARY | {"episodes": episodes}))
     study.write(folder)
 
 

@@ -1,4 +1,4 @@
-"""A Ray cluster whose nodes are network namespaces, for soak.py and scale_nodes.py.
+"""A Ray cluster whose nodes are network namespaces, for the benchmarks that need several.
 
 Needs root, iproute2, and for a delay Debian's vde-switch and vde-wirefilter. The calling script
 moves into namespaces of its own, so no packet leaves them and no process outlives it.
@@ -42,17 +42,18 @@ def background(*command: str) -> subprocess.Popen:
 class Network:
     """A head with one CPU on a bridge, and `nodes` more, each `delay_ms` away in each direction."""
 
-    def __init__(self, nodes: int, delay_ms: float) -> None:
+    def __init__(self, nodes: int, delay_ms: float, cpus: int = 1) -> None:
+        self._cpus = cpus
         shell(
             "ip link add hub type bridge; ip address add 10.77.0.1/24 dev hub; ip link set hub up"
         )
         self._keep = [
-            _ray_node([], "10.77.0.1", "--head", "--port=6379", "--include-dashboard=false")
+            _ray_node([], "10.77.0.1", 1, "--head", "--port=6379", "--include-dashboard=false")
         ]
         self._nodes: dict[int, subprocess.Popen] = {}
         # One at a time: on one host, nodes that start together pick the same socket names.
         for node in range(nodes):
-            self._wire(node, delay_ms)
+            self._transport(node, delay_ms)
             _await_raylets(node + 1)
             self.start(node)
         _await_raylets(nodes + 1)
@@ -60,7 +61,9 @@ class Network:
 
     def start(self, node: int) -> None:
         inside = ["ip", "netns", "exec", f"node{node}", "env", f"NODE={node}"]
-        self._nodes[node] = _ray_node(inside, f"10.77.0.{node + 2}", f"--address={HEAD}")
+        self._nodes[node] = _ray_node(
+            inside, f"10.77.0.{node + 2}", self._cpus, f"--address={HEAD}"
+        )
 
     def kill(self, node: int) -> None:
         for pid in subprocess.check_output(["ip", "netns", "pids", f"node{node}"]).split():
@@ -71,7 +74,7 @@ class Network:
     def connect(self, node: int, connected: bool) -> None:
         shell(f"ip link set port{node} {'master hub' if connected else 'nomaster'}")
 
-    def _wire(self, node: int, delay_ms: float) -> None:
+    def _transport(self, node: int, delay_ms: float) -> None:
         near, far, inside = f"port{node}", f"link{node}", f"ip -n node{node}"
         shell(f"ip netns add node{node}")
         if delay_ms:  # In user space, as not every kernel has netem.
@@ -90,8 +93,8 @@ class Network:
         )
 
 
-def _ray_node(prefix: list[str], address: str, *options: str) -> subprocess.Popen:
-    sizes = ["--num-cpus=1", "--object-store-memory=300000000"]
+def _ray_node(prefix: list[str], address: str, cpus: int, *options: str) -> subprocess.Popen:
+    sizes = [f"--num-cpus={cpus}", "--object-store-memory=300000000"]
     return background(*prefix, str(NODE_SCRIPT), f"--node-ip-address={address}", *sizes, *options)
 
 

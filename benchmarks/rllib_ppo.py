@@ -15,8 +15,8 @@ from ray.rllib.connectors.learner.frame_stacking import FrameStackingLearner
 from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
 from ray.rllib.env.wrappers.atari_wrappers import wrap_atari_for_new_api_stack
 
+from gmac_dist.distributed.connect import embedded_ray
 from gmac_dist.machine import usable_cores
-from gmac_dist.runtime.connect import embedded_ray
 
 ROLLOUT = 128
 NATURE_CNN = DefaultModelConfig(
@@ -32,21 +32,21 @@ def pong(config: dict) -> gymnasium.Env:
     return wrap_atari_for_new_api_stack(game, dim=84, framestack=None)
 
 
-def steps_per_second(copies: int, runners: int, seconds: float) -> float:
+def steps_per_second(num_envs: int, runners: int, seconds: float) -> float:
     tune.register_env("pong", pong)
     algorithm = (
         PPOConfig()
         .environment("pong", clip_rewards=True)
         .env_runners(
             num_env_runners=runners,
-            num_envs_per_env_runner=copies // runners,
+            num_envs_per_env_runner=num_envs // runners,
             rollout_fragment_length=ROLLOUT,
             env_to_module_connector=lambda *_, **__: FrameStackingEnvToModule(num_frames=4),
         )
         .learners(num_learners=0, num_gpus_per_learner=int(torch.cuda.is_available()))
         .training(
             learner_connector=lambda *_, **__: FrameStackingLearner(num_frames=4),
-            train_batch_size_per_learner=copies * ROLLOUT,
+            train_batch_size_per_learner=num_envs * ROLLOUT,
             minibatch_size=512,
             num_epochs=4,
             use_kl_loss=False,
@@ -63,6 +63,6 @@ def steps_per_second(copies: int, runners: int, seconds: float) -> float:
 
 
 if __name__ == "__main__":
-    copies, runners, seconds = int(sys.argv[1]), int(sys.argv[2]), float(sys.argv[3])
+    num_envs, runners, seconds = int(sys.argv[1]), int(sys.argv[2]), float(sys.argv[3])
     with embedded_ray(runners + 1, torch.cuda.device_count(), object_store_bytes=4 * 2**30):
-        print(steps_per_second(copies, runners, seconds))
+        print(steps_per_second(num_envs, runners, seconds))

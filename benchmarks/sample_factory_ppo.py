@@ -35,7 +35,7 @@ class Clock(AlgoObserver):
         return (last - first) / (self.marks[last] - self.marks[first])
 
 
-def steps_per_second(copies: int, workers: int, seconds: float, folder: str) -> float:
+def steps_per_second(num_envs: int, workers: int, seconds: float, folder: str) -> float:
     flags = {
         "env": "atari_pong",
         "train_dir": folder,
@@ -43,10 +43,10 @@ def steps_per_second(copies: int, workers: int, seconds: float, folder: str) -> 
         "serial_mode": workers == 0,  # The only mode in which its learner takes several cores.
         "async_rl": workers > 0,
         "num_workers": workers or 1,
-        "env_agents": copies // (workers or 1),
+        "env_agents": num_envs // (workers or 1),
         "rollout": ROLLOUT,
         "batch_size": MINIBATCH,
-        "num_batches_per_epoch": copies * ROLLOUT // MINIBATCH,
+        "num_batches_per_epoch": num_envs * ROLLOUT // MINIBATCH,
         "summaries_use_frameskip": False,
     }
     register_atari_envs()

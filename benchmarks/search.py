@@ -16,10 +16,10 @@ import numpy as np
 import torch
 from open_spiel.python.algorithms import mcts
 
-from gmac_dist.config import GameRequest
 from gmac_dist.machine import cpu_name, keep_freed_memory
 from gmac_dist.selfplay.job import GameJob
 from gmac_dist.selfplay.players import search_player
+from gmac_dist.selfplay.settings import GameRequest
 
 
 class NetworkEvaluator(mcts.Evaluator):

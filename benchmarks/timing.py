@@ -65,7 +65,7 @@ COMMANDS = (
     "python -c 'import gmac_dist; gmac_dist.load(\"run\")'",
     "gmac compare Acrobot-v1 --vary algo=ppo,a2c --seeds 2 --steps 10k --workers 0 --out study",
     "gmac report study",
-    "gmac scale Acrobot-v1 --workers 1 --seconds 1",
+    "gmac scale Acrobot-v1 --workers 1 --seconds 1 --repeats 1",
     "gmac study variance",
     "gmac selfplay othello --steps 512 --out game",
     "gmac eval game --episodes 4",

@@ -1,9 +1,5 @@
 # A small head, one GPU node for the learner, and spot CPU nodes that come and go with demand.
-# From the checkout, with AWS credentials and `pip install boto3`:
-#
-#   ray up cluster/aws.yaml
-#   ray exec cluster/aws.yaml --tmux \
-#     'gmac train Pong --address auto --envs 256 --workers 16 --cpus-per-worker 4 --out runs/pong'
+# docs/clusters.md has the commands.
 #
 # The launcher's security group admits SSH, and other traffic only between these machines.
 cluster_name: gmac
@@ -46,15 +42,20 @@ available_node_types:
       BlockDeviceMappings: *disk
       InstanceMarketOptions: { MarketType: spot }
 
-# The checkout and the token go to every machine. Make the token with `ray get-auth-token --generate`.
+# The checkout goes to every machine, and so does Ray's token.
 file_mounts:
   ~/gmac-dist: .
-  ~/.ray/auth_token: ~/.ray/auth_token
-rsync_exclude: ["**/.git", "**/.venv", "**/runs"]
+rsync_exclude: ["**/.git", "**/.venv", "/runs"]
 
 setup_commands:
-  - sudo apt-get -o DPkg::Lock::Timeout=300 update && sudo apt-get -o DPkg::Lock::Timeout=300 install -y python3-venv make
-  - make -C ~/gmac-dist install
+  - >-
+    sudo apt-get -o DPkg::Lock::Timeout=300 update &&
+    sudo apt-get -o DPkg::Lock::Timeout=300 install -y python3-venv make tmux
+  # Ubuntu 24.04 has Python 3.12. uv fetches the one in .python-version, and checks its hash.
+  - python3 -m venv ~/.uv && ~/.uv/bin/pip install --quiet uv==0.13.8
+  - >-
+    cd ~/gmac-dist && ~/.uv/bin/uv python install --no-bin &&
+    make install-training PYTHON="$(~/.uv/bin/uv python find --system --managed-python)"
   - grep -q gmac-dist ~/.bashrc || sed -i '1i source ~/gmac-dist/.venv/bin/activate' ~/.bashrc
 head_setup_commands:
   - pip install boto3

@@ -8,6 +8,7 @@ import site
 import socket
 import tempfile
 from contextlib import ExitStack, suppress
+from itertools import count
 from pathlib import Path
 from typing import Any, Self
 from unittest.mock import patch
@@ -31,6 +32,7 @@ class LocalCluster:
     def __init__(self, cpus: int = 1, **head_options: Any) -> None:
         self._head_options = {"num_cpus": cpus} | head_options
         self._stack = ExitStack()
+        self._numbers = count()
 
     def __enter__(self) -> Self:
         client_port, jobs_port = _free_port(), _free_port()
@@ -59,7 +61,12 @@ class LocalCluster:
         self._stack.close()
 
     def add_node(self, **options: Any) -> Node:
-        return self._cluster.add_node(**{"object_store_memory": 200 * 2**20} | options)
+        defaults = {
+            "object_store_memory": 200 * 2**20,
+            # Nodes share the session's folder, and would unpack a job's files over each other.
+            "runtime_env_dir_name": f"node-{next(self._numbers)}/runtime_resources",
+        }
+        return self._cluster.add_node(**defaults | options)
 
     def kill_node(self, node: Node) -> None:
         self._cluster.remove_node(node, allow_graceful=False)
@@ -94,7 +101,8 @@ def main() -> None:
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         print(f"gmac train Pong --address {cluster.address}")
         print(f"gmac train Pong --address {cluster.client_address}")
-        print(f"ray job submit --address {cluster.jobs_address} -- gmac train Pong", flush=True)
+        submit = f"ray job submit --address {cluster.jobs_address} --working-dir ."
+        print(f"{submit} -- gmac train Pong", flush=True)
         while True:
             signal.pause()
 

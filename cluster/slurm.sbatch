@@ -15,7 +15,7 @@
 #SBATCH --open-mode=append
 set -euo pipefail
 
-node_script=${GMAC_CHECKOUT:-$SLURM_SUBMIT_DIR}/cluster/node.sh
+scripts=${GMAC_CHECKOUT:-$SLURM_SUBMIT_DIR}/cluster
 mapfile -t hosts < <(scontrol show hostnames "$SLURM_JOB_NODELIST")
 
 # This job's own token, ports and temporary folder, since other jobs may share its machines.
@@ -27,11 +27,12 @@ export RAY_TMPDIR=/tmp/gmac-$SLURM_JOB_ID-${SLURM_RESTART_COUNT:-0}
 address=${hosts[0]}:$port
 
 nodes=()
-trap 'kill "${nodes[@]}" 2>/dev/null || true; wait' EXIT
+stop_nodes() { kill "${nodes[@]}" 2>/dev/null || true; wait; }
+trap stop_nodes EXIT
 
 start_node() {
   srun --nodes=1 --ntasks=1 --nodelist="$1" --cpus-per-task="$SLURM_CPUS_PER_TASK" \
-    "$node_script" --num-cpus "$SLURM_CPUS_PER_TASK" "${@:2}" >/dev/null &
+    "$scripts/node.sh" --num-cpus "$SLURM_CPUS_PER_TASK" "${@:2}" >/dev/null &
   nodes+=($!)
 }
 
@@ -43,16 +44,18 @@ for host in "${hosts[@]:1}"; do
 done
 
 # Wait for every node, so that the learner lands on a GPU if any of them has one.
-timeout 600 python - "$address" "${#hosts[@]}" <<'END'
-import sys, time, ray
-
-ray.init(sys.argv[1], logging_level="ERROR")
-while sum(node["Alive"] for node in ray.nodes()) < int(sys.argv[2]):
-    time.sleep(1)
-END
+timeout 600 python "$scripts/await_nodes.py" "${#hosts[@]}" --address "$address"
 
 gmac train --out "runs/slurm-$SLURM_JOB_ID" "$@" --address "$address" --resume &
 driver=$!
-trap 'kill "$driver"; wait "$driver" || true; scontrol requeue "$SLURM_JOB_ID"; exit' USR1
+requeue() {
+  trap - TERM
+  kill "$driver"
+  wait "$driver" || true
+  stop_nodes # Left to Slurm's SIGTERM, each would take half a minute.
+  scontrol requeue "$SLURM_JOB_ID"
+  exit
+}
+trap requeue USR1
 trap 'kill "$driver"; wait "$driver"' TERM
 wait "$driver"

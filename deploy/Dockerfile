@@ -4,7 +4,7 @@
 #   docker build -f deploy/Dockerfile -t gmac-dist:cuda --build-arg TORCH=cu130 .
 #
 # PyTorch's CUDA wheels bring their own libraries, so the host needs only NVIDIA's driver.
-FROM python:3.11-slim
+FROM python:3.14-slim
 
 # KubeRay's health probes call wget.
 RUN apt-get update && apt-get install -y --no-install-recommends wget && rm -rf /var/lib/apt/lists/*

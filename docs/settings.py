@@ -1,10 +1,10 @@
 """Prints settings.md from the settings themselves. `make docs` runs it."""
 
+from gmac_dist.analysis.experiments.arms import shown
 from gmac_dist.cli.flags import value_hint
-from gmac_dist.config import GameRequest, Request
-from gmac_dist.config.selfplay import GAME_GROUPS
+from gmac_dist.config import Request
 from gmac_dist.config.settings import RESUMABLE, SETTING_GROUPS, Resources
-from gmac_dist.experiments.arms import shown
+from gmac_dist.selfplay.settings import GAME_GROUPS, GameRequest
 
 INTRODUCTION = """# Settings
 
@@ -14,7 +14,8 @@ Each setting is a flag (`--target-score 18`), a key in a settings file (`target_
 keyword in Python (`target_score=18`). Those marked * may change when a run is resumed.
 
 The defaults shown are PPO's. Other algorithms have some of their own, and a run's `config.yaml`
-shows what it got. Images that are not Atari's have their rewards normalised rather than clipped."""
+shows the values that it got. Environments with images use the Atari columns, except that outside
+Atari their rewards are normalised rather than clipped."""
 
 COLUMNS = {
     "Vectors": ("cpu", False),

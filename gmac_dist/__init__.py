@@ -6,35 +6,52 @@ from typing import TYPE_CHECKING, Any
 from gmac_dist.errors import GmacError, RefusedError, TrainingError
 
 if TYPE_CHECKING:
-    from gmac_dist.agent.critics.base import Critic, Experience, sr_lambda_targets
-    from gmac_dist.agent.policy import Policy
+    from gmac_dist.algorithms.a2c import A2C, A3C
+    from gmac_dist.algorithms.base import Algorithm, Batch, Outputs, Trajectories
+    from gmac_dist.algorithms.impala import IMPALA
+    from gmac_dist.algorithms.ppo import PPO
+    from gmac_dist.algorithms.reinforce import REINFORCE
+    from gmac_dist.algorithms.stored import export, load
+    from gmac_dist.algorithms.train import train
+    from gmac_dist.algorithms.trpo import TRPO
+    from gmac_dist.analysis.experiments.compare import compare
     from gmac_dist.config.settings import Settings
-    from gmac_dist.driver.evaluate import evaluate
-    from gmac_dist.driver.export import export
-    from gmac_dist.driver.resume import resume
-    from gmac_dist.driver.saved import load
-    from gmac_dist.driver.saved_game import load_agent
-    from gmac_dist.driver.selfplay import self_play
-    from gmac_dist.driver.train import train
-    from gmac_dist.experiments.compare import compare
+    from gmac_dist.networks.critics.base import Critic, Experience, sr_lambda_targets
+    from gmac_dist.networks.policy import Policy
     from gmac_dist.rl.mixture import GaussianMixture
-    from gmac_dist.runs.run import Run
+    from gmac_dist.rl.returns import gae
+    from gmac_dist.run.evaluate import evaluate
+    from gmac_dist.run.location import Run
+    from gmac_dist.run.resume import resume
     from gmac_dist.selfplay.agent import GameAgent
+    from gmac_dist.selfplay.job import self_play
+    from gmac_dist.selfplay.stored import load_agent
 
 __all__ = [
+    "A2C",
+    "A3C",
+    "IMPALA",
+    "PPO",
+    "REINFORCE",
+    "TRPO",
+    "Algorithm",
+    "Batch",
     "Critic",
     "Experience",
     "GameAgent",
     "GaussianMixture",
     "GmacError",
+    "Outputs",
     "Policy",
     "RefusedError",
     "Run",
     "Settings",
     "TrainingError",
+    "Trajectories",
     "compare",
     "evaluate",
     "export",
+    "gae",
     "load",
     "load_agent",
     "resume",
@@ -45,22 +62,33 @@ __all__ = [
 
 # Imported on first use, so that `gmac --help` needs no Torch and `load` needs no Ray.
 _HOMES = {
-    "Critic": "agent.critics.base",
-    "Experience": "agent.critics.base",
+    "A2C": "algorithms.a2c",
+    "A3C": "algorithms.a2c",
+    "Algorithm": "algorithms.base",
+    "Batch": "algorithms.base",
+    "IMPALA": "algorithms.impala",
+    "Outputs": "algorithms.base",
+    "PPO": "algorithms.ppo",
+    "REINFORCE": "algorithms.reinforce",
+    "TRPO": "algorithms.trpo",
+    "Trajectories": "algorithms.base",
+    "Critic": "networks.critics.base",
+    "Experience": "networks.critics.base",
     "GameAgent": "selfplay.agent",
     "GaussianMixture": "rl.mixture",
-    "Policy": "agent.policy",
-    "Run": "runs.run",
+    "Policy": "networks.policy",
+    "Run": "run.location",
     "Settings": "config.settings",
-    "compare": "experiments.compare",
-    "evaluate": "driver.evaluate",
-    "export": "driver.export",
-    "load": "driver.saved",
-    "load_agent": "driver.saved_game",
-    "resume": "driver.resume",
-    "self_play": "driver.selfplay",
-    "sr_lambda_targets": "agent.critics.base",
-    "train": "driver.train",
+    "compare": "analysis.experiments.compare",
+    "evaluate": "run.evaluate",
+    "export": "algorithms.stored",
+    "gae": "rl.returns",
+    "load": "algorithms.stored",
+    "load_agent": "selfplay.stored",
+    "resume": "run.resume",
+    "self_play": "selfplay.job",
+    "sr_lambda_targets": "networks.critics.base",
+    "train": "algorithms.train",
 }
 
 

@@ -8,15 +8,23 @@ from types import ModuleType
 
 
 class GmacError(Exception):
-    """Base class of every error with a message meant for the user."""
+    """The base class of every error whose message is meant for the user."""
 
 
 class RefusedError(GmacError, ValueError):
-    """The request cannot work, and nothing was started or changed."""
+    """The settings or arguments cannot work. Nothing was started or changed."""
+
+
+class BadValueError(RefusedError):
+    """An observation, a reward or a flag is not what its space or Gymnasium's API says."""
 
 
 class TrainingError(GmacError, RuntimeError):
-    """The run cannot go on. Its last checkpoint is intact."""
+    """Training failed and cannot go on. The run's last checkpoint is intact."""
+
+
+class LearnerLostError(TrainingError):
+    """The learner's process is gone. A new one can carry on from the last checkpoint."""
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:
@@ -28,7 +36,7 @@ def suggestion(word: str, known: Iterable[str]) -> str:
 
 @contextmanager
 def refusing(attempt: str) -> Iterator[None]:
-    """For the first call of the user's code, whose errors are theirs to read."""
+    """Turns an error in the first call of the user's code into a `RefusedError`."""
     try:
         yield
     except RefusedError:

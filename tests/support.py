@@ -1,5 +1,6 @@
 """Ways to run the product that the tests share."""
 
+import struct
 import subprocess
 import sys
 import time
@@ -9,14 +10,14 @@ from pathlib import Path
 import pandas as pd
 import psutil
 import pytest
+from tensorboardX.proto.event_pb2 import Event
 
+from gmac_dist.algorithms.train import job_for, task_for
 from gmac_dist.config import Request
-from gmac_dist.driver.jobs import job_for, task_for
-from gmac_dist.runs.checkpoints import read_checkpoint
-from gmac_dist.training.learner import Learner
-from gmac_dist.training.messages import Weights
-from gmac_dist.training.pool import LocalPool
-from gmac_dist.training.worker import Worker
+from gmac_dist.engine.learner import Learner
+from gmac_dist.engine.messages import Weights
+from gmac_dist.engine.worker import LocalPool, Worker
+from gmac_dist.run.checkpoints import read_checkpoint
 
 ROOT = Path(__file__).parent.parent
 GMAC = str(Path(sys.executable).with_name("gmac"))
@@ -40,9 +41,9 @@ def first_weights(job):
     return Weights(0, job.update_rule("cpu").weights())
 
 
-def make_worker(job, slots=None, device="cpu", threads=1):
+def make_worker(job, env_ids=None, device="cpu", threads=1):
     worker = Worker(job, device, threads)
-    worker.assign(slots or range(job.settings.envs), 0)
+    worker.assign(env_ids or range(job.settings.envs), 0)
     return worker
 
 
@@ -71,8 +72,8 @@ def running(*arguments, log, **options):
         yield process
     finally:
         with suppress(psutil.NoSuchProcess):
-            for member in (*process.children(recursive=True), process):
-                member.kill()
+            for each in (*process.children(recursive=True), process):
+                each.kill()
         process.wait()
 
 
@@ -82,6 +83,16 @@ def wait_until(condition, seconds=90):
         assert time.monotonic() < deadline, "timed out"
         time.sleep(0.05)
     return result
+
+
+def actors(kind):
+    """By title: only an actor that has started carries its class's name."""
+    found = []
+    for process in psutil.Process().children(recursive=True):
+        with suppress(psutil.NoSuchProcess):
+            if " ".join(process.cmdline()).startswith(f"ray::{kind}"):
+                found.append(process)
+    return found
 
 
 def alive(process):
@@ -113,3 +124,12 @@ def assert_consistent(run):
     assert metrics["steps"].iloc[-1] == state["steps"] >= episodes["length"].sum()
     assert metrics["updates"].iloc[-1] == state["updates"]
     assert metrics["episodes"].iloc[-1] == state["episodes"] == len(episodes)
+
+
+def read_events(content):
+    events = []
+    while content:
+        (length,) = struct.unpack_from("<Q", content)
+        events.append(Event.FromString(content[12 : 12 + length]))
+        content = content[16 + length :]
+    return events

@@ -6,13 +6,14 @@ import pytest
 from tests.support import ROOT
 
 
-def test_the_settings_reference_is_current(capsys):
-    runpy.run_path(f"{ROOT}/docs/settings.py", run_name="__main__")
-    assert capsys.readouterr().out == (ROOT / "docs/settings.md").read_text(), "run `make docs`"
+@pytest.mark.parametrize("reference", ["settings", "api"])
+def test_a_generated_reference_is_current(reference, capsys):
+    runpy.run_path(f"{ROOT}/docs/{reference}.py", run_name="__main__")
+    assert capsys.readouterr().out == (ROOT / f"docs/{reference}.md").read_text(), "run `make docs`"
 
 
 @pytest.mark.parametrize(
-    "page", [ROOT / "README.md", *ROOT.glob("docs/*.md")], ids=lambda p: p.name
+    "page", [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")], ids=lambda p: p.name
 )
 def test_links_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):

@@ -9,10 +9,13 @@ from contextlib import nullcontext
 import pytest
 
 import gmac_dist
-from gmac_dist.runtime.connect import embedded_ray
+from gmac_dist.distributed.connect import embedded_ray
 from tests.support import ROOT
 
 OUTCOMES = {
+    "auxiliary_loss": lambda names: names["run"].metrics["reward_error"].iloc[-1] < 0.005,
+    "kl_penalty": lambda names: names["run"].summary["stopped_by"] == "target_score",
+    "risk_averse": lambda names: names["choices"] == {"PPO": 1, "RiskAverse": 0},
     "own_critic": lambda names: names["run"].summary["stopped_by"] == "target_score",
     "own_environment": lambda names: names["score"] > -4,
     "own_network": lambda names: names["run"].summary["stopped_by"] == "target_score",
@@ -41,7 +44,7 @@ def test_a_new_part_takes_one_file_and_one_line(tmp_path):
         home, table, line = re.search(recipe, example.read_text()).groups()
         shutil.copy(example, tmp_path / home)
         registry.write_text(re.sub(rf"({table} = .\n)", rf"\1{line}", registry.read_text()))
-    flags = "VectorCartPole --critic median --algo gains-only --target-score 200 --out run"
+    flags = "VectorCartPole --critic median --target-score 200 --out run"
     command = [sys.executable, "-m", "gmac_dist", "train", *flags.split()]
     environment = os.environ | {"PYTHONPATH": str(tmp_path)}
     result = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)

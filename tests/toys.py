@@ -161,3 +161,20 @@ class Match(gymnasium.Env):
 
 
 gymnasium.register("Recall-v0", Recall)
+
+
+class Sides(Toy):
+    """Three steps. Each pays for naming the picture's brighter half."""
+
+    observation_space, action_space = Box(0, 255, (36, 36, 3), np.uint8), Discrete(2)
+
+    def step(self, action):
+        self.t += 1
+        reward = float(action == self.side)
+        return self.observe(), reward, self.t == self.length, False, {}
+
+    def observe(self):
+        self.side = self.np_random.integers(2)
+        picture = self.np_random.integers(40, size=(36, 36, 3), dtype=np.uint8)
+        picture[:, 18 * self.side :][:, :18] += 180
+        return picture

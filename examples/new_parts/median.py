@@ -1,15 +1,15 @@
 """A new critic: the median return.
 
-Save as gmac_dist/agent/critics/median.py, and add to CRITICS in config/registry.py:
+Save as gmac_dist/networks/critics/median.py, and add to CRITICS in config/registry.py:
 
-    "median": "agent.critics.median:MedianCritic",
+    "median": "networks.critics.median:MedianCritic",
 
 Then: gmac train CartPole-v1 --critic median
 """
 
 from torch import Tensor
 
-from gmac_dist.agent.critics.scalar import ScalarCritic
+from gmac_dist.networks.critics.scalar import ScalarCritic
 
 
 class MedianCritic(ScalarCritic):

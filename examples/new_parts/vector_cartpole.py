@@ -12,25 +12,25 @@ import numpy as np
 from gymnasium.envs.classic_control.cartpole import CartPoleVectorEnv
 
 from gmac_dist.config import Settings
-from gmac_dist.envs.gym import GymTask, Recipe
-from gmac_dist.envs.task import BatchedEnv, Query, Step, Task
+from gmac_dist.envs.gym import EnvFactory, GymTask
+from gmac_dist.envs.task import BatchedEnv, Query, Task, VectorStep
 
 
 def find(query: Query) -> Task | None:
     if query.name != "VectorCartPole":
         return None
     # A single copy gives the spaces, and serves for videos and `gmac inspect`.
-    return VectorTask.of(query.name, Recipe(gymnasium.make, {"id": "CartPole-v1"}, [], True))
+    return VectorTask.of(query.name, EnvFactory(gymnasium.make, {"id": "CartPole-v1"}, [], True))
 
 
 class VectorTask(GymTask):
-    def build(self, copies: int, threads: int, settings: Settings) -> BatchedEnv:
-        return Carts(copies)
+    def build(self, num_envs: int, threads: int, settings: Settings) -> BatchedEnv:
+        return Carts(num_envs)
 
 
 class Carts:
-    def __init__(self, copies: int) -> None:
-        self._envs = CartPoleVectorEnv(copies)
+    def __init__(self, num_envs: int) -> None:
+        self._envs = CartPoleVectorEnv(num_envs)
 
     def reset(self, seeds: np.ndarray, *, once: bool = False) -> np.ndarray:
         self._generators = np.array(list(map(np.random.default_rng, seeds)))
@@ -40,18 +40,18 @@ class Carts:
     def send(self, actions: np.ndarray) -> None:
         self._actions = actions
 
-    def receive(self) -> Step:
+    def receive(self) -> VectorStep:
         last, rewards, terminated, truncated, _ = self._envs.step(self._actions)
         ended = terminated | truncated
-        return Step(self._restart(ended), rewards, terminated, truncated, ended, last)
+        return VectorStep(self._restart(ended), rewards, terminated, truncated, ended, last)
 
     def close(self) -> None:
         self._envs.close()
 
-    def _restart(self, copies: np.ndarray) -> np.ndarray:
+    def _restart(self, num_envs: np.ndarray) -> np.ndarray:
         """At once and from each copy's own seed, where Gymnasium would wait for the next step."""
         envs = self._envs
-        for copy in np.flatnonzero(copies):
+        for copy in np.flatnonzero(num_envs):
             envs.state[:, copy] = self._generators[copy].uniform(-0.05, 0.05, 4)
-        envs.steps[copies], envs.prev_done[:] = 0, False
+        envs.steps[num_envs], envs.prev_done[:] = 0, False
         return envs.state.T.astype(np.float32)

@@ -12,8 +12,10 @@ from gmac_dist.config.settings import NETWORK_NAMES, SETTING_GROUPS, Group, Reso
 _HINTS = {
     "address": "ADDRESS",
     "algo": "|".join(ALGOS),
+    "algo_settings": "KEY=VALUE,...",
     "critic": "|".join(CRITICS),
     "env_kwargs": "KEY=VALUE,...",
+    "include": "PATH,...",
     "network": "|".join(NETWORK_NAMES),
     "out": "DIR",
     "records": "FILE",
@@ -38,13 +40,13 @@ def add_settings(
             if kind is bool:
                 group.add_argument(flag, action=BooleanOptionalAction, default=SUPPRESS, help=text)
             else:
-                action = "append" if name == "wrappers" else "store"
+                action = "append" if name in ("wrappers", "include") else "store"
                 hint = value_hint(name, kind)
                 group.add_argument(flag, action=action, metavar=hint, default=SUPPRESS, help=text)
 
 
 def add_run_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("path", metavar="DIR", help="The run folder.")
+    parser.add_argument("path", metavar="DIR", help="The run folder, or its s3:// URL.")
     group = parser.add_argument_group(
         "your own code", "Stored code runs only if you name it again, or pass --trust."
     )
@@ -55,8 +57,13 @@ def add_run_arguments(parser: ArgumentParser) -> None:
 
 
 def add_checkpoint(parser: ArgumentParser) -> None:
-    text = "The newest weights (the default), or those of the best training score."
+    text = "The newest weights (the default), or those of the best score."
     parser.add_argument("--checkpoint", default="latest", metavar="latest|best", help=text)
+
+
+def add_device(parser: ArgumentParser) -> None:
+    text = "Where the network runs. auto (the default) takes a GPU for images and board games."
+    parser.add_argument("--device", default="auto", metavar="auto|cpu|cuda", help=text)
 
 
 def add_config(parser: ArgumentParser, *, code: bool = True) -> None:
@@ -66,12 +73,12 @@ def add_config(parser: ArgumentParser, *, code: bool = True) -> None:
 
 
 def add_resume(parser: ArgumentParser) -> None:
-    text = "If --out holds a run of these settings, carry it on. For jobs that get restarted."
+    text = "If --out holds a run of these settings, continue it. For jobs that get restarted."
     parser.add_argument("--resume", action="store_true", help=text)
 
 
 def add_simulations(parser: ArgumentParser) -> None:
-    text = "Of a self-play agent's search, per move. As in training unless given."
+    text = "A self-play agent's search simulations per move. As in training unless given."
     parser.add_argument("--simulations", metavar="N", help=text)
 
 
@@ -81,7 +88,9 @@ def add_vary(parser: ArgumentParser) -> None:
 
 
 def add_report_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("--episodes", default="30", metavar="N", help="To evaluate per run (30).")
+    parser.add_argument(
+        "--episodes", default="30", metavar="N", help="Evaluation episodes per run (30)."
+    )
     parser.add_argument(
         "--reach", type=float, metavar="SCORE", help="Report the time to this score."
     )

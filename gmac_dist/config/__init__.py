@@ -1,9 +1,6 @@
 """Typed settings, their presets and their checks. Imports neither Torch nor Ray."""
 
 from gmac_dist.config.resolve import Request
-from gmac_dist.config.selfplay import GameRequest, GameSettings
-from gmac_dist.config.settings import Resources, Settings
+from gmac_dist.config.settings import Resources, RunSettings, Settings
 
-AnySettings = Settings | GameSettings
-
-__all__ = ["AnySettings", "GameRequest", "GameSettings", "Request", "Resources", "Settings"]
+__all__ = ["Request", "Resources", "RunSettings", "Settings"]

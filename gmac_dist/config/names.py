@@ -4,17 +4,32 @@ What has no such name is stored as a label in angle brackets, and must be passed
 """
 
 import ast
+import importlib
 import sys
 from collections.abc import Callable
 from functools import partial
+from importlib.machinery import PathFinder
+from pathlib import Path
+from types import ModuleType
 from typing import Any
 
-from gmac_dist.config.imports import import_users_module
-from gmac_dist.errors import RefusedError, suggestion
+from gmac_dist.errors import RefusedError, refusing, suggestion
 
 Code = Callable[..., Any]
 
 _LONGEST = 4096  # Characters.
+
+
+class Label(str):
+    """An object's name, which still holds the object."""
+
+    code: Code
+
+    @classmethod
+    def of(cls, code: Code) -> "Label":
+        label = cls(name_of(code))
+        label.code = code
+        return label
 
 
 def is_code(name: str) -> bool:
@@ -32,17 +47,15 @@ def name_of(code: str | Code) -> str:
         arguments = ", ".join(f"{key}={value!r}" for key, value in code.keywords.items())
         if not (inner := name_of(code.func)).startswith("<"):
             return f"{inner.removesuffix('()')}({arguments})"
-    module, name = (
-        getattr(code, "__module__", ""),
-        getattr(code, "__qualname__", type(code).__name__),
-    )
+    module = getattr(code, "__module__", "")
+    name = getattr(code, "__qualname__", type(code).__name__)
     if module != "__main__" and getattr(sys.modules.get(module), name, None) is code:
         return f"{module}:{name}{'()' * _is_also_an_id(name)}"
     return f"<{name.rpartition('.')[2].strip('<>')}>"
 
 
 def load_code(text: str) -> Code:
-    """Imports it, and calls nothing."""
+    """Imports the named code, without calling it."""
     name, arguments = split_arguments(text)
     module_name, colon, attribute = name.partition(":")
     if not colon:
@@ -60,7 +73,7 @@ def split_arguments(text: str) -> tuple[str, dict[str, Any]]:
 
 
 def parse_arguments(text: str) -> dict[str, Any]:
-    """From `size=8, name='maze'`. The values are Python literals, so nothing runs."""
+    """Parses `size=8, name='maze'`. The values must be Python literals, so nothing runs."""
     try:
         if len(text) > _LONGEST:
             raise ValueError
@@ -75,7 +88,7 @@ def parse_arguments(text: str) -> dict[str, Any]:
 
 
 def split_list(text: str) -> list[str]:
-    """At the commas that are outside brackets."""
+    """Splits at the commas that are outside brackets."""
     items, depth = [""], 0
     for character in text:
         depth += (character in "([{") - (character in ")]}")
@@ -101,3 +114,32 @@ def _is_plain(value: Any) -> bool:
 
 def means_nothing(value: object) -> bool:
     return str(value).strip().lower() in ("none", "null", "~", "")
+
+
+def import_users_module(name: str) -> ModuleType:
+    if not all(part.isidentifier() and part != "__main__" for part in name.split(".")):
+        raise RefusedError(f"{name!r} is not the name of a module that can be imported.")
+    here = str(Path.cwd())
+    _refuse_run_folders(name, [*sys.path, here])
+    if here not in sys.path and not enclosing_run(Path(here)):
+        sys.path.append(here)
+    with refusing(f"Cannot import {name}"):
+        return importlib.import_module(name)
+
+
+def enclosing_run(path: Path) -> Path | None:
+    """The outermost run folder that `path` lies in."""
+    path = path.resolve()
+    folders = (*reversed(path.parents), path)
+    patterns = ("checkpoints/step-*.safetensors", "checkpoints/best.safetensors")
+    return next((f for f in folders for pattern in patterns if any(f.glob(pattern))), None)
+
+
+def _refuse_run_folders(name: str, search_path: list[str]) -> None:
+    for part in name.split("."):
+        if (spec := PathFinder.find_spec(part, search_path)) is None:
+            return
+        search_path = list(spec.submodule_search_locations or [])
+        for place in [spec.origin] if spec.origin else search_path:
+            if run := enclosing_run(Path(place)):
+                raise RefusedError(f"{name} is inside the run folder {run}, so it is not imported.")

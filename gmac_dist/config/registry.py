@@ -1,39 +1,39 @@
 """The built-in parts by name. They are imported only when used, so that `--help` stays quick."""
 
 import pkgutil
-from typing import Any, NamedTuple
+from typing import Any
 
-GRADIENT_STEPS = "actor_critic.rules.rollouts:TrainOnRollouts"
-
-
-class Algo(NamedTuple):
-    family: str  # Whose objective and presets it starts from: ppo, a2c, a3c or impala.
-    rule: str = GRADIENT_STEPS
-
-
+ALGORITHM = "algorithms.base:Algorithm"
 ALGOS = {
-    "ppo": Algo("ppo"),
-    "a2c": Algo("a2c"),
-    "a3c": Algo("a3c"),
-    "impala": Algo("impala"),
-    "trpo": Algo("ppo", "actor_critic.rules.trust_region:TrustRegion"),
-    "reinforce": Algo("a2c"),
-    "actor-critic": Algo("a2c"),
+    "ppo": "algorithms.ppo:PPO",
+    "a2c": "algorithms.a2c:A2C",
+    "a3c": "algorithms.a2c:A3C",
+    "impala": "algorithms.impala:IMPALA",
+    "trpo": "algorithms.trpo:TRPO",
+    "reinforce": "algorithms.reinforce:REINFORCE",
+    "actor-critic": "algorithms.a2c:OneStepActorCritic",
 }
+
 CRITICS = {
-    "gmac": "agent.critics.gmac:MixtureCritic",
-    "scalar": "agent.critics.scalar:ScalarCritic",
-    "iqac": "agent.critics.iqac:QuantileCritic",
-    "iqac-e": "agent.critics.iqac:EnergyQuantileCritic",
-    "q": "agent.critics.action_values:ActionTableCritic",
-    "q-sa": "agent.critics.action_values:ActionInputCritic",
-    "none": "agent.critics.none:NoCritic",
+    "gmac": "networks.critics.gmac:MixtureCritic",
+    "scalar": "networks.critics.scalar:ScalarCritic",
+    "iqac": "networks.critics.iqac:QuantileCritic",
+    "iqac-e": "networks.critics.iqac:EnergyQuantileCritic",
+    "q": "networks.critics.action_values:ActionTableCritic",
+    "q-sa": "networks.critics.action_values:ActionInputCritic",
+    "none": "networks.critics.scalar:NoCritic",
 }
 # Each maps a `Query` to a task, or to None if the name is not one of its own.
 BACK_ENDS = [
     "envs.lookup:find_atari",
     "envs.lookup:find_registered",
 ]
+
+# How a stored run opens, by the key of its config.yaml that names what it plays.
+RUN_KINDS = {
+    "game": "selfplay.stored:StoredGame",
+    "env": "algorithms.stored:StoredPolicy",
+}
 
 
 def load(entry: str) -> Any:

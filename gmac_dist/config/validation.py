@@ -1,7 +1,7 @@
 """Checks each value on its own, and explains a bad one."""
 
 from collections.abc import Mapping
-from typing import Any, TypeVar, get_args
+from typing import Any, get_args
 
 from pydantic import BaseModel, ValidationError
 from pydantic.fields import FieldInfo
@@ -10,7 +10,6 @@ from gmac_dist.config.names import means_nothing
 from gmac_dist.config.settings import Resources
 from gmac_dist.errors import RefusedError, suggestion
 
-_Model = TypeVar("_Model", bound=BaseModel)
 _NAMES = ("address", "out", "wandb", "records")  # For these, "auto" is a value.
 
 
@@ -21,8 +20,8 @@ def require_known(model: type[BaseModel], values: Mapping[str, Any]) -> None:
             raise RefusedError(f"There is no setting {name!r}.{suggestion(name, known)}")
 
 
-def validate(model: type[_Model], values: Mapping[str, Any]) -> _Model:
-    """Takes those of the values that are the model's."""
+def validate[Model: BaseModel](model: type[Model], values: Mapping[str, Any]) -> Model:
+    """Validates those of the values that are fields of the model, and ignores the rest."""
     fields = model.model_fields
     own = {n: _blank_to_none(n, fields[n], value) for n, value in values.items() if n in fields}
     try:

@@ -10,8 +10,8 @@ import yaml
 from pydantic import BeforeValidator, Field, JsonValue
 
 from gmac_dist.config.consent import listed_wrappers
+from gmac_dist.config.file import DEEPEST, PlainLoader, require_shallow
 from gmac_dist.config.names import is_code, means_nothing, parse_arguments
-from gmac_dist.config.plain import DEEPEST, PlainLoader, require_shallow
 from gmac_dist.errors import RefusedError, suggestion
 
 _COUNT = re.compile(r"([-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d{1,2})?) ?([kmb]?)", re.IGNORECASE)
@@ -32,7 +32,7 @@ def _count(value: Any) -> int:
 
 
 def whole_number(name: str, value: Any, least: int, most: float = math.inf) -> int:
-    """For an argument that is not a setting."""
+    """Parses an integer argument that is not a setting, and checks its range."""
     try:
         if (number := _count(value)) < least:
             raise ValueError(f"should be at least {least}")
@@ -53,6 +53,12 @@ def _listed(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else re.split(r"[,+\s]+", str(value).strip())
 
 
+def _paths(value: Any) -> list[str]:
+    items = value if isinstance(value, list | tuple) else [value]
+    parts = (part.strip() for item in items for part in str(item).split(","))
+    return [part for part in parts if not means_nothing(part)]
+
+
 def _lower_case(value: Any) -> Any:
     return value.strip().lower().replace("_", "-") if isinstance(value, str) else value
 
@@ -71,7 +77,7 @@ def _keywords(value: Any) -> Any:
 
 
 def _as_json(value: Any, depth: int = 2) -> Any:
-    """As it will be after a resume, so that the first sitting and the later ones are alike."""
+    """Converts to what JSON would give back, so that a resumed run sees the same values."""
     if isinstance(value, dict | list | tuple) and depth > DEEPEST:
         raise ValueError("is nested too deeply")
     if isinstance(value, dict) and all(isinstance(key, str) for key in value):
@@ -104,4 +110,5 @@ CodeNames = Annotated[list[str], BeforeValidator(listed_wrappers)]
 Count = Annotated[int, BeforeValidator(_count)]
 Real = Annotated[float, BeforeValidator(_not_a_flag)]
 Numbers = Annotated[tuple[Annotated[Count, Field(ge=0)], ...], BeforeValidator(_listed)]
+Paths = Annotated[tuple[str, ...], BeforeValidator(_paths)]
 AnyCase = BeforeValidator(_lower_case)

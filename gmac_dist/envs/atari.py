@@ -9,15 +9,16 @@ from gymnasium.spaces import Box, Discrete
 from gymnasium.vector import AutoresetMode
 
 from gmac_dist.config import Settings
-from gmac_dist.envs.atari_stage import (
-    FRAMES_PER_GAME,
+from gmac_dist.envs.single_atari import (
+    FRAMES_PER_EPISODE,
     FRAMES_PER_STEP,
     MOST_NOOPS,
     STACK_SHAPE,
-    AtariStage,
+    SingleAtariEnv,
 )
 from gmac_dist.envs.spaces import Spaces
-from gmac_dist.envs.task import Step
+from gmac_dist.envs.task import VectorStep
+from gmac_dist.heartbeat import heartbeat
 
 
 @dataclass(frozen=True)
@@ -30,18 +31,26 @@ class AtariTask:
     stack: ClassVar[int] = 4
     threaded: ClassVar[bool] = True
     own_code: ClassVar[bool] = False
+    time_limit: ClassVar[int] = FRAMES_PER_EPISODE // FRAMES_PER_STEP
 
     @classmethod
     def of(cls, name: str, game: str, sticky_actions: float) -> Self:
-        actions = _emulators(game, sticky_actions, copies=1, threads=1).single_action_space
+        actions = _emulators(game, sticky_actions, num_envs=1, threads=1).single_action_space
         return cls(name, game, sticky_actions, Spaces(Box(0, 255, STACK_SHAPE, np.uint8), actions))
 
-    def build(self, copies: int, threads: int, settings: Settings) -> "AtariEnvs":
-        emulators = _emulators(self.game, self.sticky_actions, copies, threads)
+    @property
+    def identity(self) -> str:
+        return self.game
+
+    def try_out(self, seconds: float) -> None:
+        pass
+
+    def build(self, num_envs: int, threads: int, settings: Settings) -> "AtariEnvs":
+        emulators = _emulators(self.game, self.sticky_actions, num_envs, threads)
         return AtariEnvs(emulators, settings.terminal_on_life_loss)
 
-    def stage(self, settings: Settings, *, pictures: bool) -> AtariStage:
-        return AtariStage(self.game, self.sticky_actions, settings.terminal_on_life_loss)
+    def single_env(self, settings: Settings, *, pictures: bool) -> SingleAtariEnv:
+        return SingleAtariEnv(self.game, self.sticky_actions, settings.terminal_on_life_loss)
 
 
 class AtariEnvs:
@@ -66,29 +75,30 @@ class AtariEnvs:
             raise ValueError(f"Actions must be below {self._action_count}, got {actions}.")
         self._emulators.send(actions)
 
-    def receive(self) -> Step:
+    def receive(self) -> VectorStep:
         frames, rewards, terminated, truncated, info = self._emulators.recv()
+        heartbeat.beat()
         reset = terminated | truncated
         if self._terminal_on_life_loss:
-            # After a reset, the lives are the new game's.
+            # After a reset, the lives are the new episode's.
             terminated = terminated | (~reset & (info["lives"] < self._lives))
         self._lives = info["lives"]
         final_frames = info.get("final_obs", frames)
-        return Step(frames[:, 0], rewards, terminated, truncated, reset, final_frames[:, 0])
+        return VectorStep(frames[:, 0], rewards, terminated, truncated, reset, final_frames[:, 0])
 
     def close(self) -> None:
         self._emulators.close()
 
 
-def _emulators(game: str, sticky_actions: float, copies: int, threads: int) -> AtariVectorEnv:
+def _emulators(game: str, sticky_actions: float, num_envs: int, threads: int) -> AtariVectorEnv:
     return AtariVectorEnv(
         game,
-        copies,
-        num_threads=min(threads, copies),
+        num_envs,
+        num_threads=min(threads, num_envs),
         repeat_action_probability=sticky_actions,
         frameskip=FRAMES_PER_STEP,
         noop_max=MOST_NOOPS,
-        max_num_frames_per_episode=FRAMES_PER_GAME,
+        max_num_frames_per_episode=FRAMES_PER_EPISODE,
         stack_num=1,
         autoreset_mode=AutoresetMode.SAME_STEP,
         reward_clipping=False,  # It would lose the score.

@@ -12,11 +12,10 @@ from gymnasium.envs.registration import EnvSpec, find_highest_version, get_env_i
 
 from gmac_dist.config import registry
 from gmac_dist.config.consent import Consent
-from gmac_dist.config.imports import import_users_module
-from gmac_dist.config.names import Code, name_of
+from gmac_dist.config.names import Code, import_users_module, name_of
 from gmac_dist.envs.atari import AtariTask
-from gmac_dist.envs.atari_game import AtariGame
-from gmac_dist.envs.gym import GymTask, Recipe
+from gmac_dist.envs.gym import EnvFactory, GymTask
+from gmac_dist.envs.single_atari import AtariGymEnv
 from gmac_dist.envs.task import Query, Task
 from gmac_dist.errors import RefusedError, import_extra, suggestion
 
@@ -26,18 +25,27 @@ def find_task(
     consent: Consent,
     keywords: Mapping[str, Any] = MappingProxyType({}),
     wrappers: Sequence[str] = (),
+    image_kinds: str = "all",
 ) -> Task:
     """The arguments are as stored. What `consent` holds takes their place."""
+    consent.require_for_env(env, keywords)
+    task: Any = _find_task(env, consent, keywords, wrappers)
+    return replace(task, spaces=replace(task.spaces, image_kinds=image_kinds))
+
+
+def _find_task(
+    env: str, consent: Consent, keywords: Mapping[str, Any], wrappers: Sequence[str]
+) -> Task:
     code = consent.given.get("env", env)
     name, wrapping = name_of(code), consent.load_wrappers(wrappers)
     if not isinstance(code, str) or code.startswith("<") or "(" in code:
-        return GymTask.of(name, Recipe(consent.load("env", env), dict(keywords), wrapping))
+        return GymTask.of(name, EnvFactory(consent.load("env", env), dict(keywords), wrapping))
     module_name, _, bare = name.rpartition(":")
     module = import_users_module(module_name) if module_name else None
     # The module's own Pendulum is not Gymnasium's Pendulum-v1.
     is_callable, spec = callable(getattr(module, bare, None)), _registered(bare)
     if is_callable and (spec is None or _is_gymnasiums(spec)):
-        return GymTask.of(name, Recipe(consent.load("env", env), dict(keywords), wrapping))
+        return GymTask.of(name, EnvFactory(consent.load("env", env), dict(keywords), wrapping))
     for back_end in registry.BACK_ENDS:
         if task := registry.load(back_end)(Query(name, dict(keywords), wrapping)):
             return task
@@ -56,14 +64,14 @@ def find_atari(query: Query) -> Task | None:
     if not query.keywords and not query.wrappers:
         return AtariTask.of(query.name, *protocol)
     game, options = protocol[0], {"repeat_action_probability": protocol[1], **query.keywords}
-    return GymTask.of(query.name, Recipe(partial(AtariGame, game), options, query.wrappers))
+    return GymTask.of(query.name, EnvFactory(partial(AtariGymEnv, game), options, query.wrappers))
 
 
 def find_registered(query: Query) -> Task | None:
     if (spec := _registered(query.name.rpartition(":")[2])) is None:
         return None
     maker = _maker(query.name, spec)
-    return GymTask.of(query.name, Recipe(maker, query.keywords, query.wrappers, can_draw=True))
+    return GymTask.of(query.name, EnvFactory(maker, query.keywords, query.wrappers, can_draw=True))
 
 
 def atari_protocol(env: str) -> tuple[str, float] | None:

@@ -6,11 +6,10 @@ from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
-from gymnasium.spaces import Box, Discrete, MultiBinary, MultiDiscrete, Space, flatdim
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Space, Tuple, flatdim
 from gymnasium.vector.utils import concatenate, create_empty_array
 
 from gmac_dist.envs.observations import Layout
-from gmac_dist.envs.space_json import describe, rebuild
 from gmac_dist.errors import RefusedError
 
 _UNBOUNDED = 1e18  # Many environments write the dtype's maximum for "no bound".
@@ -20,10 +19,11 @@ _UNBOUNDED = 1e18  # Many environments write the dtype's maximum for "no bound".
 class Spaces:
     observation: Space
     action: Space
+    image_kinds: str = field(default="all", compare=False, repr=False)  # As the setting.
     layout: Layout = field(init=False, compare=False, repr=False)
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "layout", Layout(self.observation))
+        object.__setattr__(self, "layout", Layout(self.observation, self.image_kinds))
         if not isinstance(self.action, Box | Discrete | MultiBinary | MultiDiscrete):
             raise RefusedError(
                 f"Actions must be Discrete, MultiDiscrete, MultiBinary or Box, not {self.action}."
@@ -43,7 +43,7 @@ class Spaces:
         return self.action.nvec.ravel() if isinstance(self.action, MultiDiscrete) else None
 
     def decode(self, actions: np.ndarray) -> np.ndarray:  # [B, ...]
-        """The policy's samples as members of the action space."""
+        """Converts the policy's samples into valid actions of the action space."""
         space = self.action
         if isinstance(space, Discrete):
             return actions + space.start
@@ -79,8 +79,47 @@ class Spaces:
         return (high + low) / 2, (high - low) / 2
 
     def to_json(self) -> dict[str, Any]:
-        return {"observation": describe(self.observation), "action": describe(self.action)}
+        spaces = {"observation": describe(self.observation), "action": describe(self.action)}
+        return spaces | {"image_kinds": self.image_kinds}
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
-        return cls(rebuild(stored["observation"]), rebuild(stored["action"]))
+        spaces = rebuild(stored["observation"]), rebuild(stored["action"])
+        return cls(*spaces, stored.get("image_kinds", "uint8"))
+
+
+def describe(space: Space) -> dict[str, Any]:
+    if isinstance(space, Dict):
+        return {"type": "Dict", "parts": [[key, describe(part)] for key, part in space.items()]}
+    if isinstance(space, Tuple):
+        return {"type": "Tuple", "parts": list(map(describe, space.spaces))}
+    fields: dict[str, Any] = {"shape": space.shape, "dtype": str(space.dtype)}
+    if isinstance(space, Box):
+        for name, bound in (("low", space.low), ("high", space.high)):
+            fields[name] = bound.flat[0].item() if np.unique(bound).size == 1 else bound.tolist()
+        return fields | {"type": "Box"}
+    if isinstance(space, Discrete):
+        return fields | {"type": "Discrete", "n": int(space.n), "start": int(space.start)}
+    if isinstance(space, MultiDiscrete):
+        counts = {"n": space.nvec.tolist(), "start": space.start.tolist()}
+        return fields | {"type": "MultiDiscrete"} | counts
+    assert isinstance(space, MultiBinary)
+    return fields | {"type": "MultiBinary", "n": space.n}
+
+
+def rebuild(fields: dict[str, Any]) -> Space:
+    if fields["type"] == "Dict":
+        return Dict([(key, rebuild(part)) for key, part in fields["parts"]])
+    if fields["type"] == "Tuple":
+        return Tuple(map(rebuild, fields["parts"]))
+    shape, dtype = tuple(fields["shape"]), np.dtype(fields["dtype"]).type
+    match fields["type"]:
+        case "Box":
+            low, high = (np.full(shape, fields[name], dtype) for name in ("low", "high"))
+            return Box(low, high, shape, dtype)
+        case "Discrete":
+            return Discrete(fields["n"], start=fields["start"])
+        case "MultiDiscrete":
+            return MultiDiscrete(fields["n"], dtype, start=fields["start"])
+        case _:
+            return MultiBinary(fields["n"])

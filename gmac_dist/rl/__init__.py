@@ -1,1 +1,1 @@
-"""Pure tensor maths. In shapes, T is time, B environment copies, K components, M particles."""
+"""Pure tensor maths. In shapes, T is time, B environments, K components, M particles."""

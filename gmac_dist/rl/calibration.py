@@ -9,7 +9,8 @@ from gmac_dist.rl.energy import energy_loss
 from gmac_dist.rl.mixture import GaussianMixture
 
 _NEGLIGIBLE_DISCOUNT = 0.01
-_LONGEST_HORIZON = 2000  # Without discounting, the return of an endless game would never be known.
+# Without discounting, the return of an endless episode would never be known.
+_LONGEST_HORIZON = 2000
 
 
 class Calibration(NamedTuple):
@@ -27,7 +28,7 @@ def calibration(forecasts: GaussianMixture, returns: Tensor) -> Calibration:  # 
 
 
 def horizon(gamma: float) -> int:
-    """Steps for which a real return is followed, before the critic's forecast stands in."""
+    """The number of steps for which a real return is followed, before it is bootstrapped."""
     if gamma**_LONGEST_HORIZON > _NEGLIGIBLE_DISCOUNT:
         return _LONGEST_HORIZON
     return math.ceil(math.log(_NEGLIGIBLE_DISCOUNT, gamma)) if gamma else 1

@@ -1,6 +1,6 @@
 """Random numbers that are a pure function of a key.
 
-Every step of every environment slot has its own key. Whoever holds the key draws the same numbers,
+Every step of every environment has its own key. Whoever holds the key draws the same numbers,
 so results do not depend on which worker, process or device does the drawing.
 """
 
@@ -28,12 +28,12 @@ class Purpose(IntEnum):
     FRACTION = 10
     TRAINED_FRACTION = 11
     SUCCESSOR = 12
-    GAME = 13
+    EPISODE = 13
 
 
-def slot_keys(seed: int, slots: range, generation: int, purpose: Purpose) -> Tensor:  # [B]
-    """The root key of each slot. `generation` changes whenever a slot is started afresh."""
-    sequences = (np.random.SeedSequence(seed, spawn_key=(s, generation, purpose)) for s in slots)
+def env_keys(seed: int, env_ids: range, generation: int, purpose: Purpose) -> Tensor:  # [B]
+    """The root key of each environment. `generation` changes whenever one is restarted."""
+    sequences = (np.random.SeedSequence(seed, spawn_key=(s, generation, purpose)) for s in env_ids)
     words = np.concatenate([sequence.generate_state(1, np.uint64) for sequence in sequences])
     return torch.from_numpy(words.view(np.int64))
 
@@ -58,7 +58,7 @@ def uniform(keys: Tensor, purpose: Purpose, count: int) -> Tensor:  # [..., coun
 
 
 def reset_seeds(keys: Tensor) -> np.ndarray:  # [B]
-    """A seed for each environment copy, below 2^31 as the Atari emulator demands."""
+    """A seed for each environment, below 2^31 as the Atari emulator demands."""
     return _top_bits(child(keys, Purpose.RESET), 31).numpy()
 
 

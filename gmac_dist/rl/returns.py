@@ -46,10 +46,11 @@ def gae(
     values: Tensor,  # [T, B]
     next_values: Tensor,  # [T, B], of the state each step led to, before any reset
 ) -> Tensor:  # [T, B]
-    """Generalised advantage estimates (Schulman et al. 2016).
+    """Generalised advantage estimates (Schulman et al. 2016), of shape `[T, B]`.
 
-    Adding `values` gives the TD(lambda) return, which for lambda = 1 is the n-step return.
-    With ratios it gives the V-trace target (Espeholt et al. 2018), and these are its advantages.
+    The arguments are the fields of `Trajectories` with the same names. Adding `values` to the
+    result gives the TD(lambda) return, which for lambda = 1 is the n-step return. If the
+    transitions have importance ratios, that sum is the V-trace target (Espeholt et al. 2018).
     """
     rewards, discounts, traces, ratios = transitions
     advantages = rewards + discounts * next_values - values
@@ -64,9 +65,14 @@ def gae(
 def explained_variance(errors: Tensor, returns: Tensor) -> Tensor:
     """1 for a perfect critic, 0 for a constant one."""
     spread = returns.var(correction=0)
-    return torch.where(spread > 0, 1 - errors.var(correction=0) / spread, 0)
+    return (1 - errors.var(correction=0) / spread).nan_to_num(0, 0, 0)
 
 
 def trained_rewards(rewards: ArrayLike, *, clipped: bool) -> np.ndarray:
     """Raw rewards as a return counts them."""
-    return np.sign(rewards) if clipped else np.asarray(rewards)
+    return np.sign(np.asarray(rewards)) if clipped else np.asarray(rewards)
+
+
+def log_ratio(log_probs: Tensor, old_log_probs: Tensor) -> Tensor:
+    """The log of the probability ratio, clamped so that its exponential stays finite."""
+    return (log_probs - old_log_probs).clamp(-20, 20)

@@ -10,7 +10,7 @@ from ray.rllib.connectors.connector_v2 import ConnectorV2
 from ray.rllib.core.columns import Columns
 from torch import Tensor
 
-from gmac_dist.agent.critics.base import Experience
+from gmac_dist.networks.critics.base import Experience
 from gmac_dist.rl.returns import Transitions
 from gmac_dist.rllib.module import GMACModule
 
@@ -18,7 +18,10 @@ TARGETS = "sr_lambda_targets"
 
 
 class GMACLearner(PPOTorchLearner):
+    """RLlib's PPO learner, which trains the critic on SR(lambda) targets by energy distance."""
+
     def build(self) -> None:
+        """Builds PPO's learner, and adds the connector that computes the SR(lambda) targets."""
         super().build()
         assert isinstance(self.config, PPOConfig) and self._learner_connector is not None
         self._learner_connector.append(AddSRLambdaTargets(self.config.gamma, self.config.lambda_))
@@ -26,6 +29,10 @@ class GMACLearner(PPOTorchLearner):
     def compute_loss_for_module(
         self, *, module_id: str, config: Any, batch: dict[str, Any], fwd_out: dict[str, Any]
     ) -> Tensor:
+        """PPO's loss, with the energy distance in place of the value loss.
+
+        The distance is weighted by `vf_loss_coeff`, and logged as `energy_loss`.
+        """
         without_critic = copy(config)
         vars(without_critic)["vf_loss_coeff"] = 0.0  # The original is frozen.
         policy_loss = super().compute_loss_for_module(

@@ -5,24 +5,31 @@ from typing import Any
 
 import numpy as np
 
-from gmac_dist.config import GameSettings
 from gmac_dist.errors import RefusedError
 from gmac_dist.selfplay import players
 from gmac_dist.selfplay.games import Game, State
 from gmac_dist.selfplay.networks import Team
+from gmac_dist.selfplay.settings import GameSettings
 from gmac_dist.selfplay.tree import tree_bytes
 
 _GAMES_AT_ONCE, _BYTES_AT_ONCE = 256, 2**30
 
 
 class GameAgent:
+    """A trained self-play agent, as `load_agent` returns it. It chooses moves by tree search."""
+
+    game: Game
+    """The board game. `game.start()` gives a new OpenSpiel state."""
+    settings: GameSettings
+    """The run's settings, such as `settings.simulations`."""
+
     def __init__(self, game: Game, team: Team, settings: GameSettings) -> None:
         self.game, self.settings, self._team = game, settings, team
         self._player = players.search_player(game, team, settings)
         self._generator = np.random.default_rng(settings.seed)
 
     def move(self, state: State) -> int:
-        """The action that the search visits most, in one of OpenSpiel's states."""
+        """Searches from an OpenSpiel `state`, and returns the most visited action."""
         if str(state.get_game()) != str(self.game.rules):
             raise RefusedError(f"This agent plays {self.game.name}, not {state.get_game()}.")
         if state.is_terminal():
@@ -30,6 +37,11 @@ class GameAgent:
         return self._player([state], [self._generator])[0]
 
     def opponents(self) -> dict[str, players.Player]:
+        """The built-in opponents for `play_against`, by name.
+
+        There are always `random` and `search`, which is OpenSpiel's tree search. An AlphaGo run
+        adds `imitation`, and tic-tac-toe adds `perfect`.
+        """
         game = self.game
         known: dict[str, players.Player] = {
             "random": players.random_player,
@@ -42,7 +54,11 @@ class GameAgent:
         return known
 
     def play_against(self, opponent: players.Player, games: int, seed: int) -> dict[str, Any]:
-        """The agent moves first in every other game. A win scores 1, a draw 0 and a loss -1."""
+        """Plays `games` games against `opponent`, moving first in every other one.
+
+        A win scores 1, a draw 0 and a loss -1. The result has the `win_rate`, the counts of `wins`,
+        `draws` and `losses`, and the `mean`, `std` and `scores`.
+        """
         fitting = _BYTES_AT_ONCE // tree_bytes(self.game, self.settings.simulations)
         scores, at_once = [], max(1, min(_GAMES_AT_ONCE, fitting))
         for first in range(0, games, at_once):
@@ -51,7 +67,7 @@ class GameAgent:
                 players.Match(
                     self.game.start(),
                     np.random.default_rng([seed, number]),
-                    players.seated(self._player, opponent, number % 2),
+                    players.in_turn_order(self._player, opponent, number % 2),
                 )
                 for number in numbers
             ]

@@ -7,27 +7,25 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gmac_dist.config import GameSettings
-from gmac_dist.selfplay.collector import GameCollector, tested_side
+from gmac_dist.engine.job import Chunks, Collected, Metrics
+from gmac_dist.engine.messages import WITH_THE_CHUNK, EpisodeEnd, Weights
+from gmac_dist.engine.metering import Stopwatch
+from gmac_dist.selfplay.base import GameCollector, GameRule, GameSetup, tested_side
 from gmac_dist.selfplay.games import State
-from gmac_dist.selfplay.networks import ELDERS
+from gmac_dist.selfplay.networks import OPPONENT_POOL
 from gmac_dist.selfplay.players import (
     Match,
     Player,
+    in_turn_order,
     play_out,
     policy_player,
     random_player,
     search_player,
-    seated,
 )
 from gmac_dist.selfplay.positions import Positions
-from gmac_dist.selfplay.rule import GameRule
-from gmac_dist.selfplay.setup import GameSetup
-from gmac_dist.training.messages import WITH_THE_CHUNK, Ending, Weights
-from gmac_dist.training.seams import Batch, Collected, Metrics
-from gmac_dist.training.timing import Stopwatch
+from gmac_dist.selfplay.settings import GameSettings
 
-_UPDATES_PER_ELDER = 20
+_UPDATES_PER_OPPONENT = 20
 _UPDATES_PER_SEARCH_TEST = 32  # A game with search costs as much as hundreds without.
 _REINFORCE_RATE = 0.2  # Of the learning rate. Game results are far noisier than recorded moves.
 
@@ -45,7 +43,7 @@ class Stage(Enum):
         return cls.REINFORCE if in_time else cls.VALUE
 
 
-class Lesson(NamedTuple):
+class StagePositions(NamedTuple):
     stage: Stage
     positions: Positions
 
@@ -55,9 +53,9 @@ class AlphaGoRule(GameRule):
         super().__init__(setup, device, trained=["prior", "rollout", "improved", "value"])
         self._stage = Stage.IMITATION
 
-    def update(self, batch: Batch, version: int, lr: float) -> Metrics:
-        self._stage = batch[0][1].payload.stage
-        positions = Positions.joined([chunk.payload.positions for _, chunk in batch])
+    def update(self, chunks: Chunks, version: int, lr: float, steps: int = 0) -> Metrics:
+        self._stage = chunks[0][1].payload.stage
+        positions = Positions.joined([chunk.payload.positions for _, chunk in chunks])
         if self._stage is Stage.IMITATION:
             return self._imitate(positions, version, lr)
         if self._stage is Stage.REINFORCE:
@@ -73,21 +71,21 @@ class AlphaGoRule(GameRule):
         minibatches = list(map(positions.select, np.array_split(order, count)))
         self.fit("rollout", minibatches, lr)
         metrics = self.fit("prior", minibatches, lr)
-        self.team.copy("prior", "improved", *ELDERS)
+        self.team.copy("prior", "improved", *OPPONENT_POOL)
         return metrics
 
     def _reinforce(self, positions: Positions, version: int, lr: float) -> Metrics:
         """Imitating each move with the result as its weight is the policy gradient."""
         weighted = positions._replace(policies=positions.policies * positions.results[:, None])
         metrics = self.fit("improved", [weighted] if positions.size else [], lr * _REINFORCE_RATE)
-        turn, rest = divmod(version, _UPDATES_PER_ELDER)
+        turn, rest = divmod(version, _UPDATES_PER_OPPONENT)
         if not rest:
-            self.team.copy("improved", ELDERS[turn % len(ELDERS)])
+            self.team.copy("improved", OPPONENT_POOL[turn % len(OPPONENT_POOL)])
         return metrics
 
 
 class AlphaGoCollector(GameCollector):
-    """A chunk is one whole game in every slot."""
+    """A chunk is one whole game in every environment."""
 
     def __init__(self, setup: GameSetup, device: str) -> None:
         super().__init__(setup, device)
@@ -101,7 +99,7 @@ class AlphaGoCollector(GameCollector):
     def collect(self, watch: Stopwatch) -> Collected:
         play, tested = {
             Stage.IMITATION: (self._recorded_games, self._players["prior"]),
-            Stage.REINFORCE: (self._games_against_elders, self._players["improved"]),
+            Stage.REINFORCE: (self._games_against_pool, self._players["improved"]),
             Stage.VALUE: (self._value_games, search_player(self.game, self.team, self.settings)),
         }[self._stage]
         moves, positions = play()
@@ -110,8 +108,8 @@ class AlphaGoCollector(GameCollector):
         steps = moves + sum(ending.length for ending in endings)
         notes = self.notes(endings)
         if self._stage is not Stage.VALUE:  # A bare policy's scores say nothing of the search.
-            notes.unscored, self.unscored = self.slots, set(self.slots)
-        return Collected(steps, Lesson(self._stage, positions), notes)
+            notes.unscored, self.unscored = self.env_ids, set(self.env_ids)
+        return Collected(self.env_ids, steps, StagePositions(self._stage, positions), notes)
 
     def _recorded_games(self) -> tuple[int, Positions]:
         records = self.setup.records
@@ -120,10 +118,12 @@ class AlphaGoCollector(GameCollector):
         turns = [(state, move, 0.0) for game in games for state, move in self._turns(game)]
         return len(turns), self._positions(turns)
 
-    def _games_against_elders(self) -> tuple[int, Positions]:
-        elder = self._players[ELDERS[self._version % len(ELDERS)]]
-        sides = [(slot + self._version // len(ELDERS)) % 2 for slot in self.slots]
-        ends = self._play([seated(self._players["improved"], elder, side) for side in sides])
+    def _games_against_pool(self) -> tuple[int, Positions]:
+        past_policy = self._players[OPPONENT_POOL[self._version % len(OPPONENT_POOL)]]
+        sides = [(env_id + self._version // len(OPPONENT_POOL)) % 2 for env_id in self.env_ids]
+        ends = self._play(
+            [in_turn_order(self._players["improved"], past_policy, side) for side in sides]
+        )
         turns = [
             (state, move, self.game.result(end))
             for end, side in zip(ends, sides, strict=True)
@@ -137,36 +137,42 @@ class AlphaGoCollector(GameCollector):
 
         Only the position after the random move is kept, as all of one game's share its result.
         """
-        openings = self._play([[self._players["prior"]] * 2] * len(self.slots))
+        openings = self._play([[self._players["prior"]] * 2] * len(self.env_ids))
         starts = []
         for opening, generator in zip(openings, self.generators, strict=True):
             states = self.game.replay(opening.history())
             state = states[generator.integers(len(states))]
             starts.append(state.child(*random_player([state], [generator])))
-        ends = self._play([[self._players["improved"]] * 2] * len(self.slots), starts)
+        ends = self._play([[self._players["improved"]] * 2] * len(self.env_ids), starts)
         pairs = zip(starts, ends, strict=True)
         turns = [
             (s, s.legal_actions()[0], self.game.result(e)) for s, e in pairs if s.legal_actions()
         ]
         return sum(len(end.history()) for end in ends), self._positions(turns)
 
-    def _test(self, player: Player) -> list[Ending]:
+    def _test(self, player: Player) -> list[EpisodeEnd]:
         number, rest = self._version, 0
         if self._stage is Stage.VALUE:
             number, rest = divmod(self._version, _UPDATES_PER_SEARCH_TEST)
         tests = [
-            (slot, side, Match(self.game.start(), generator, seated(player, self.opponent, side)))
-            for slot, generator in zip(self.slots, self.generators, strict=True)
-            if not rest and (side := tested_side(slot, number)) is not None
+            (
+                env_id,
+                side,
+                Match(self.game.start(), generator, in_turn_order(player, self.opponent, side)),
+            )
+            for env_id, generator in zip(self.env_ids, self.generators, strict=True)
+            if not rest and (side := tested_side(env_id, number)) is not None
         ]
         play_out([match for _, _, match in tests])
-        return [self.scored(match.state, side, WITH_THE_CHUNK, slot) for slot, side, match in tests]
+        return [
+            self.scored(match.state, side, WITH_THE_CHUNK, env_id) for env_id, side, match in tests
+        ]
 
     def _play(
         self, players: Sequence[Sequence[Player]], starts: Sequence[State] = ()
     ) -> list[State]:
-        """One game in each slot. Returns their last states."""
-        states = [state.clone() for state in starts] or [self.game.start() for _ in self.slots]
+        """One game in each environment. Returns their last states."""
+        states = [state.clone() for state in starts] or [self.game.start() for _ in self.env_ids]
         play_out(list(map(Match, states, self.generators, players)))
         return states
 

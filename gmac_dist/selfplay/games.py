@@ -29,7 +29,7 @@ class Boards(NamedTuple):
 
 @dataclass(frozen=True)
 class Game:
-    """Results and values run from -1 to 1. Unless it says otherwise, for player 0."""
+    """A board game. Results and values run from -1 to 1, for player 0 unless stated otherwise."""
 
     name: str
 
@@ -82,18 +82,15 @@ class Game:
             observer.set_from(state, player)
             observation[:] = observer.tensor
         cells[:, -1] = 1 - 2 * np.array(players).reshape(-1, 1, 1)
-        moves, legal = (
-            [state.legal_actions() for state in states],
-            np.zeros((count, self.actions), bool),
-        )
+        moves = [state.legal_actions() for state in states]
+        legal = np.zeros((count, self.actions), bool)
         legal[np.arange(count).repeat(list(map(len, moves))), list(chain(*moves))] = True
         return Boards(np.ascontiguousarray(cells.transpose(0, 2, 3, 1)), legal)
 
     @cached_property
     def _observer(self) -> Any:
-        return import_extra("open_spiel.python.observation", "selfplay").make_observation(
-            self.rules
-        )
+        observation = import_extra("open_spiel.python.observation", "selfplay")
+        return observation.make_observation(self.rules)
 
 
 def spiel() -> Any:

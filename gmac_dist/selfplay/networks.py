@@ -1,4 +1,4 @@
-"""The networks that judge a board."""
+"""The policy and value networks for board games."""
 
 import math
 from collections.abc import Mapping
@@ -7,16 +7,16 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from gmac_dist.agent.network import Network, export_weights, restore_weights, seeded
-from gmac_dist.agent.torsos import Permute, Residual, orthogonal
-from gmac_dist.config import GameSettings
+from gmac_dist.engine.capture import captured
+from gmac_dist.engine.flat import FlatModel
 from gmac_dist.errors import TrainingError
+from gmac_dist.networks.network import Network, export_weights, restore_weights, seeded
+from gmac_dist.networks.torsos import Permute, Residual, orthogonal
 from gmac_dist.selfplay.games import Boards, Game
-from gmac_dist.training.flat import FlatModel
-from gmac_dist.training.graphs import graphed
+from gmac_dist.selfplay.settings import GameSettings
 
-ELDERS = tuple(f"elder{number}" for number in range(4))
-"""Earlier versions of AlphaGo's improved policy, which it plays against."""
+OPPONENT_POOL = tuple(f"elder{number}" for number in range(4))
+"""The names of the past policies that AlphaGo plays against. Checkpoints store them."""
 _HEAD_FEATURES = 8  # Per cell, and at least `_HIDDEN` in all.
 _HIDDEN = 64
 _BATCH_STEP = 16  # Libraries set themselves up anew for every batch size.
@@ -51,7 +51,7 @@ class Reader:
     """Runs a network on boards, without gradient."""
 
     def __init__(self, network: BoardNetwork) -> None:
-        self._forward = graphed(network, network)
+        self._forward = captured(network, network)
         self._on_gpu = network.device.type == "cuda"
 
     @torch.no_grad()
@@ -69,18 +69,22 @@ class Reader:
 
 
 class Team:
-    """A recipe's networks by name. Each has its own flat array, so that it can train alone."""
+    """All networks of a recipe, by name. Each has its own flat array, so it can train alone."""
 
-    def __init__(self, game: Game, settings: GameSettings, device: str, precision: str) -> None:
+    def __init__(
+        self, game: Game, settings: GameSettings, device: str, precision: str, eager: bool = False
+    ) -> None:
         with seeded(settings.seed):
             if settings.recipe == "zero":
                 networks = {"zero": BoardNetwork(game, settings, "policy", "value")}
             else:
-                policies = ("prior", "improved", *ELDERS)
+                policies = ("prior", "improved", *OPPONENT_POOL)
                 networks = {name: BoardNetwork(game, settings, "policy") for name in policies}
                 networks["rollout"] = BoardNetwork(game, settings, "policy", fast=True)
                 networks["value"] = BoardNetwork(game, settings, "value")
         self.networks = {name: each.place(device, precision) for name, each in networks.items()}
+        for network in networks.values():
+            network.capturable = not eager
         self.flats = {name: FlatModel(network) for name, network in networks.items()}
         self.readers = {name: Reader(network) for name, network in networks.items()}
         self._all, first = nn.ModuleDict(networks), next(iter(networks.values()))
@@ -118,7 +122,7 @@ def _tower(game: Game, settings: GameSettings) -> tuple[nn.Module, int]:
         Permute(0, 2, 3, 1),
         nn.Flatten(),
     )
-    tower.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    tower.to(memory_format=torch.channels_last)
     return tower, narrow * height * width
 
 

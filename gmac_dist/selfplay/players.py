@@ -7,10 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.random import Generator
 
-from gmac_dist.config import GameSettings
+from gmac_dist.heartbeat import heartbeat
 from gmac_dist.selfplay.games import Boards, Game, State, spiel
 from gmac_dist.selfplay.networks import Reader, Team
-from gmac_dist.selfplay.tree import Forest, Judge, most_visited
+from gmac_dist.selfplay.settings import GameSettings
+from gmac_dist.selfplay.tree import Evaluator, Forest, most_visited
 
 Player = Callable[[Sequence[State], Sequence[Generator]], Sequence[int]]
 """Gives a move for each state. Whatever it draws for one comes from that state's generator."""
@@ -32,13 +33,14 @@ def play_out(matches: Sequence[Match]) -> None:
         turns = defaultdict(list)
         for match in matches:
             turns[match.players[match.state.current_player()]].append(match)
+        heartbeat.beat()
         for player, own in turns.items():
             moves = player([match.state for match in own], [match.generator for match in own])
             for match, move in zip(own, moves, strict=True):
                 match.state.apply_action(move)
 
 
-def seated(player: Player, opponent: Player, side: int) -> tuple[Player, Player]:
+def in_turn_order(player: Player, opponent: Player, side: int) -> tuple[Player, Player]:
     return (opponent, player) if side else (player, opponent)
 
 
@@ -62,13 +64,15 @@ def search_player(game: Game, team: Team, settings: GameSettings) -> Player:
     """The trained agent. It starts each move with a new tree, as OpenSpiel's search does."""
 
     def choose(states: Sequence[State], generators: Sequence[Generator]) -> list[int]:
-        forest = Forest(game, judge_for(game, team, settings, generators[0]), settings.c_puct)
+        forest = Forest(game, evaluator_for(game, team, settings, generators[0]), settings.c_puct)
         return most_visited(*forest.search(forest.plant(states), settings.simulations)).tolist()
 
     return choose
 
 
-def judge_for(game: Game, team: Team, settings: GameSettings, generator: Generator) -> Judge:
+def evaluator_for(
+    game: Game, team: Team, settings: GameSettings, generator: Generator
+) -> Evaluator:
     if settings.recipe == "zero":
         return lambda _, boards: team.readers["zero"](boards)
     fast = policy_player(game, team.readers["rollout"])
@@ -92,6 +96,7 @@ def openspiel_player(game: Game, simulations: int) -> Player:
     """OpenSpiel's tree search, with one random rollout per leaf, and with its endgame solver."""
 
     def choose(state: State, generator: Generator) -> int:
+        heartbeat.beat()
         seeds = generator.integers(2**31, size=2).tolist()
         rollouts = spiel().RandomRolloutEvaluator(1, seeds[0])
         # It spends its first simulation on the root.

@@ -1,4 +1,4 @@
-"""Positions to learn from, and the learner's window of the latest."""
+"""Positions to learn from, and the learner's replay buffer."""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Self
@@ -39,7 +39,7 @@ class Positions(NamedTuple):
         return Positions(*(field[rows] for field in self))
 
 
-class Window:
+class ReplayBuffer:
     def __init__(self, game: Game, capacity: int) -> None:
         rows = (np.empty((capacity, *part.shape[1:]), part.dtype) for part in Positions.none(game))
         self._rows, self._added = Positions(*rows), 0

@@ -1,16 +1,17 @@
 """PUCT tree search (Silver et al. 2017) in many games at once.
 
 The nodes of all trees are rows of a few arrays. One simulation goes down every tree side by side,
-and all its leaves are judged in one batch.
+and all its leaves are evaluated in one batch.
 """
 
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from gmac_dist.heartbeat import heartbeat
 from gmac_dist.selfplay.games import Boards, Game, State
 
-Judge = Callable[[Sequence[State], Boards], tuple[np.ndarray, np.ndarray]]
+Evaluator = Callable[[Sequence[State], Boards], tuple[np.ndarray, np.ndarray]]
 """Gives the priors [N, A] of unfinished states, and their values [N] for the player to move."""
 
 NO_NODE = -1
@@ -22,8 +23,8 @@ def tree_bytes(game: Game, simulations: int) -> int:
 
 
 class Forest:
-    def __init__(self, game: Game, judge: Judge, c_puct: float) -> None:
-        self._game, self._judge, self._c_puct = game, judge, np.float32(c_puct)
+    def __init__(self, game: Game, evaluator: Evaluator, c_puct: float) -> None:
+        self._game, self._evaluator, self._c_puct = game, evaluator, np.float32(c_puct)
         edges = (0, game.actions)
         self._priors, self._visits = np.empty(edges, np.float32), np.empty(edges, np.float32)
         self._totals = np.empty(edges, np.float32)  # For the player to move; -inf if illegal.
@@ -32,7 +33,7 @@ class Forest:
         self._free = np.empty(0, np.intp)
 
     def plant(self, states: Sequence[State]) -> np.ndarray:
-        """New roots."""
+        """Creates a root node for each state."""
         return self._expand([state.clone() for state in states])[0]
 
     def below(self, nodes: np.ndarray, moves: Sequence[int]) -> np.ndarray:
@@ -48,6 +49,7 @@ class Forest:
         """Each move's visits and mean value [G, A]. All trees but these are forgotten."""
         self._keep_only(roots)
         for _ in range(simulations):
+            heartbeat.beat()
             self._simulate(roots)
         visits = self._visits[roots]
         return visits, self._totals[roots] / np.maximum(visits, 1)
@@ -62,7 +64,7 @@ class Forest:
             children = self._children[nodes, moves]
             deeper = children != NO_NODE
             trees, nodes = trees[deeper], children[deeper]
-        values = self._judge_leaves(parents, last_moves)
+        values = self._evaluate_leaves(parents, last_moves)
         trees, nodes, moves = map(np.concatenate, zip(*path, strict=True))
         self._visits[nodes, moves] += 1
         self._totals[nodes, moves] += values[trees] * self._sides[nodes]
@@ -74,8 +76,8 @@ class Forest:
         means = self._totals.take(nodes, 0) / np.maximum(visits, 1)
         return (means + urge * priors / (1 + visits)).argmax(1)
 
-    def _judge_leaves(self, parents: np.ndarray, moves: np.ndarray) -> np.ndarray:
-        """Values for player 0. So a game may also give one player two turns in a row."""
+    def _evaluate_leaves(self, parents: np.ndarray, moves: np.ndarray) -> np.ndarray:
+        """The leaves' values for player 0, so that a player may also move twice in a row."""
         pairs = zip(self._states[parents], moves.tolist(), strict=True)
         states = [parent.child(move) for parent, move in pairs]
         over = np.array([state.is_terminal() for state in states])
@@ -88,7 +90,7 @@ class Forest:
 
     def _expand(self, states: Sequence[State]) -> tuple[np.ndarray, np.ndarray]:
         boards, nodes = self._game.encode(states), self._allocate(len(states))
-        self._priors[nodes], values = self._judge(states, boards)
+        self._priors[nodes], values = self._evaluator(states, boards)
         self._totals[nodes] = np.where(boards.legal, 0, -np.inf)
         self._visits[nodes], self._children[nodes] = 0, NO_NODE
         self._sides[nodes], self._states[nodes] = boards.sides, np.fromiter(states, object)
@@ -99,11 +101,8 @@ class Forest:
             size, more = len(self._states), max(count, len(self._states) // 2)
             for name in ("_priors", "_visits", "_totals", "_children", "_sides", "_states"):
                 old = getattr(self, name)
-                setattr(
-                    self,
-                    name,
-                    np.concatenate([old, np.empty_like(old, shape=(more, *old.shape[1:]))]),
-                )
+                extra = np.empty_like(old, shape=(more, *old.shape[1:]))
+                setattr(self, name, np.concatenate([old, extra]))
             self._free = np.append(self._free, np.arange(size, size + more))
         nodes, self._free = self._free[:count], self._free[count:]
         return nodes

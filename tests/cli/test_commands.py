@@ -35,7 +35,9 @@ def test_train_resume_and_eval_a_module_in_the_current_folder(tmp_path):
     assert json.loads((run / "summary.json").read_text())["steps"] == 8192
     assert_consistent(run)
 
-    result = json.loads(gmac("eval", run, "--episodes", 5, "--json", cwd=tmp_path).stdout)
+    result = json.loads(
+        gmac("eval", run, "--episodes", 5, "--trust", "--json", cwd=tmp_path).stdout
+    )
     assert len(result["scores"]) == 5
     assert result["mean"] == pytest.approx(sum(result["scores"]) / 5)
 

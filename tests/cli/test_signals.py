@@ -1,14 +1,14 @@
 import json
 import os
 import signal
+import subprocess
 
 import psutil
 import pytest
 
 import gmac_dist
-from gmac_dist.driver.signals import AbandonedError
-from gmac_dist.runs.folder import RunFolder
-from tests.support import alive, assert_consistent, logged_steps, running, saved, wait_until
+from gmac_dist.run.folder import RunFolder
+from tests.support import GMAC, alive, assert_consistent, logged_steps, running, saved, wait_until
 
 STATUS = {signal.SIGINT: 130, signal.SIGTERM: 143}
 
@@ -67,14 +67,23 @@ def test_a_signal_during_a_save_lets_it_finish(out, monkeypatch):
     assert signal.getsignal(signal.SIGINT) is handler
 
 
-def test_giving_up_just_after_a_save_keeps_the_logs_that_it_counts(out, monkeypatch):
-    write = RunFolder.write_checkpoint
+def test_a_lost_terminal_saves_the_run(out):
+    master, terminal = os.openpty()
+    command = [GMAC, "train", "CartPole-v1", "--steps", "1B", "--workers", "1", "--out", out]
+    with subprocess.Popen(command, stdout=terminal, stderr=terminal) as process:
+        seen = wait_until(lambda: logged_steps(out))
+        os.close(master)
+        process.send_signal(signal.SIGHUP)
+    os.close(terminal)
+    assert process.returncode == 129
+    assert gmac_dist.Run.open(out).summary["steps"] == saved(out).state["steps"] >= seen
 
-    def write_and_give_up(folder, checkpoint):
-        write(folder, checkpoint)
-        if checkpoint.snapshot.state["steps"]:
-            raise AbandonedError
 
-    monkeypatch.setattr(RunFolder, "write_checkpoint", write_and_give_up)
-    gmac_dist.train("CartPole-v1", workers=0, steps=1, out=out)
+@pytest.mark.parametrize("ending", ["2>&1 | head -1", ">&- 2>&-", ">/dev/full"])
+def test_a_run_goes_on_without_its_output(out, ending):
+    command = (
+        f"set -o pipefail; {GMAC} train CartPole-v1 --steps 9k --workers 0 --out {out} {ending}"
+    )
+    assert subprocess.run(["bash", "-c", command]).returncode == 0
+    assert gmac_dist.Run.open(out).summary["stopped_by"] == "steps"
     assert_consistent(out)

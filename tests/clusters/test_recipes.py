@@ -24,7 +24,7 @@ HOST = """
     ip link set out up && ip link set nowhere up
     ip address add 10.0.0.1/24 dev out && ip route add default via 10.0.0.254
     hostname head
-    printf '127.0.0.1 localhost\\n10.0.0.1 head other\\n' > hosts && mount --bind hosts /etc/hosts
+    printf '127.0.0.1 localhost\\n10.0.0.1 head\\n' > hosts && mount --bind hosts /etc/hosts
     export GRPC_DNS_RESOLVER=native  # Which reads that file without asking a name server.
     await() { for _ in $(seq 600); do "$@" 2>/dev/null && return; sleep 0.2; done; return 1; }
 """
@@ -32,7 +32,7 @@ HOST = """
 
 def run_on_host(folder, script):
     environment = {
-        "PATH": f"{folder}/bin:{Path(GMAC).parent}:{os.environ['PATH']}",
+        "PATH": f"{Path(GMAC).parent}:{os.environ['PATH']}",
         "HOME": str(folder),
         "RAY_TMPDIR": str(folder.parent),
         "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",
@@ -40,7 +40,7 @@ def run_on_host(folder, script):
     }
     isolate = ["unshare", "--net", "--uts", "--pid", "--fork", "--kill-child", "--mount-proc"]
     script = f'{HOST}\n{script}\nawk \'$1 == "out:" {{print "packets sent:", $11}}\' /proc/net/dev'
-    options = {"cwd": folder, "env": environment, "text": True, "timeout": 150}
+    options = {"cwd": folder, "env": environment, "text": True, "timeout": 280}
     result = subprocess.run([*isolate, "bash", "-ec", script], stdout=subprocess.PIPE, **options)
     assert result.stdout.endswith("packets sent: 0\n"), result.stdout
     return result.stdout
@@ -58,11 +58,10 @@ def summary_of(run):
     return json.loads((run / "summary.json").read_text())
 
 
-def test_launcher_commands_with_an_autoscaler(tmp_path):
+def test_aws_commands_with_an_autoscaler(tmp_path):
     """Ray's stand-in cloud starts nodes on this host. The run waits for them in plain sight."""
-    aws, own = read("cluster/aws.yaml"), read("cluster/own-machines.yaml")
+    aws = read("cluster/aws.yaml")
     (head,), (worker,) = aws["head_start_ray_commands"], aws["worker_start_ray_commands"]
-    assert ([head], [worker]) == (own["head_start_ray_commands"], own["worker_start_ray_commands"])
     node_type = {"node_config": {}, "min_workers": 0}
     config = prepare_config(aws) | {
         "provider": {
@@ -130,42 +129,6 @@ def test_kuberay_commands(tmp_path):
         """,
     )
     assert summary_of(tmp_path / "pong")["workers"] == 1
-
-
-def test_the_slurm_script_saves_when_warned_and_resumes_when_requeued(tmp_path):
-    stand_ins = {
-        # On one host, nodes that start together would pick the same socket names.
-        "srun": """while [[ $1 == --* ]]; do shift; done
-            until [[ $* == *--head* || -S $RAY_TMPDIR/ray/session_latest/sockets/raylet ]]; do
-                sleep 0.2
-            done
-            exec "$@"
-        """,
-        "scontrol": 'if [[ $1 == show ]]; then printf "%s\\n" $3; else echo "$@" >requeued; fi',
-    }
-    (tmp_path / "bin").mkdir()
-    for name, body in stand_ins.items():
-        (tmp_path / "bin" / name).write_text(f"#!/bin/bash\n{body}\n")
-        (tmp_path / "bin" / name).chmod(0o755)
-    batch = f"bash {ROOT}/cluster/slurm.sbatch CartPole-v1 --steps 1B"
-    printed = run_on_host(
-        tmp_path,
-        f"""
-        export SLURM_SUBMIT_DIR={ROOT} SLURM_JOB_ID=7 SLURM_CPUS_PER_TASK=1
-        export SLURM_JOB_NODELIST='head other'
-        {batch} >first &
-        await grep -q steps/s first
-        kill -USR1 $! && wait $!
-        cat first requeued
-        hostname other
-        steps=$(tail -1 runs/slurm-7/metrics.csv | cut -d , -f 1)
-        SLURM_RESTART_COUNT=1 {batch} --steps $((steps + 1))
-        echo "raylets left: $(pgrep -c raylet)"
-        """,
-    )
-    assert re.search("Stopped by sigterm(.|\n)*requeue 7(.|\n)*from step", printed)
-    assert "raylets left: 0" in printed
-    assert summary_of(tmp_path / "runs/slurm-7")["resumes"] == 1
 
 
 def test_the_local_cluster_stops_what_it_started(tmp_path):

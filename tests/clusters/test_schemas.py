@@ -31,9 +31,17 @@ def test_launcher_files(name):
         Path(ray.__file__).with_name("autoscaler").joinpath("ray-schema.json").read_text()
     )
     jsonschema.validate(config, schema)
-    for command in config["head_start_ray_commands"] + config["worker_start_ray_commands"]:
+    for command in (config["head_start_ray_commands"][-1], *config["worker_start_ray_commands"]):
         assert "RAY_AUTH_MODE=token" in command
         assert "0.0.0.0" not in command
+
+
+def test_aws_shares_what_ray_up_tests_on_own_machines():
+    aws, own = read("cluster/aws.yaml"), read("cluster/own-machines.yaml")
+    for key in ("file_mounts", "rsync_exclude", "worker_start_ray_commands"):
+        assert aws[key] == own[key]
+    for key in ("setup_commands", "head_start_ray_commands"):
+        assert aws[key][-1] == own[key][-1]
 
 
 def test_compose():

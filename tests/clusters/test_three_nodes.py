@@ -6,16 +6,15 @@ import re
 import signal
 import subprocess
 import sys
-from contextlib import suppress
 from pathlib import Path
 
 import pandas as pd
-import psutil
 import pytest
 
 from cluster.local import LocalCluster
 from tests.support import (
     GMAC,
+    actors,
     alive,
     assert_consistent,
     gmac,
@@ -57,16 +56,6 @@ def cluster(tmp_path_factory):
             yield cluster
 
 
-def actors(kind):
-    """By title: only an actor that has started carries its class's name."""
-    found = []
-    for process in psutil.Process().children(recursive=True):
-        with suppress(psutil.NoSuchProcess):
-            if " ".join(process.cmdline()).startswith(f"ray::{kind}"):
-                found.append(process)
-    return found
-
-
 def last_row(run):
     return pd.read_csv(run / "metrics.csv").iloc[-1]
 
@@ -100,7 +89,10 @@ def test_a_run_survives_every_kind_of_fault(cluster, out, algo):
         survive(frozen.suspend, "hung", workers=2, restarted=1)
         wait_until(lambda: not alive(frozen), seconds=15)
         survive(
-            lambda: cluster.kill_node(cluster.nodes.pop()), "slots move", workers=1, restarted=32
+            lambda: cluster.kill_node(cluster.nodes.pop()),
+            "environments move",
+            workers=1,
+            restarted=32,
         )
         survive(lambda: cluster.nodes.append(cluster.add_node()), "joins", workers=2, restarted=32)
         wait_until(lambda: saved(out).state["workers_lost"] >= 3)
@@ -131,6 +123,28 @@ def test_ray_client_with_an_environment_that_only_the_launching_script_knows(clu
     assert_consistent(tmp_path / "run")
 
 
+def test_nodes_get_code_and_what_is_named_once_and_only_for_the_run(cluster, tmp_path):
+    (package := tmp_path / "world").mkdir()
+    (package / "__init__.py").write_text(ENV_MODULE)
+    for name in ("credentials.json", "level.txt"):
+        (package / name).touch()
+    options = "--address", cluster.address, "--include", "world/level.txt", "--steps", "1B"
+
+    def num_envs():
+        files = Path(os.environ["RAY_TMPDIR"]).glob("ray/session_2*/gmac-files-*/files/world/*.*")
+        return sorted(file.name for file in files)
+
+    with running(
+        "train", "world:Laggard-v0", *options, "--out", "run", log=tmp_path / "log", cwd=tmp_path
+    ) as driver:
+        wait_for_progress(tmp_path / "run", workers=2)
+        assert num_envs() == ["__init__.py", "level.txt"]  # These nodes share a session folder.
+        driver.terminate()
+        driver.wait(60)
+    assert "world/__init__.py, world/level.txt" in (tmp_path / "log").read_text()
+    assert not num_envs()
+
+
 def test_a_ray_job_on_atari_sends_its_frames_packed(cluster, out):
     submit = [Path(GMAC).with_name("ray"), "job", "submit", "--address", cluster.jobs_address, "--"]
     train = [GMAC, "train", "Pong", "--envs", "4", "--steps", "512", "--out", out]
@@ -141,7 +155,7 @@ def test_a_ray_job_on_atari_sends_its_frames_packed(cluster, out):
     assert_consistent(out)
 
 
-def test_a_slow_node_gets_fewer_slots_and_a_mismatched_one_is_named(cluster, out, tmp_path):
+def test_a_slow_node_gets_fewer_envs_and_a_mismatched_one_is_named(cluster, out, tmp_path):
     (tmp_path / "far_away.py").write_text(ENV_MODULE)
     (tmp_path / "other/ale_py-0.1.dist-info").mkdir(parents=True)
     (tmp_path / "other/ale_py-0.1.dist-info/METADATA").write_text("Name: ale-py\nVersion: 0.1\n")
@@ -155,14 +169,14 @@ def test_a_slow_node_gets_fewer_slots_and_a_mismatched_one_is_named(cluster, out
     log, slow = tmp_path / "log", add_node(NODE_LAG="0.002")
     arguments = ("far_away:Laggard-v0", "--algo", "a2c", "--address", cluster.address, "--out", out)
     with running("train", *arguments, log=log, cwd=tmp_path) as driver:
-        wait_until(lambda: "follow the workers' speeds" in log.read_text())
+        wait_until(lambda: "rebalanced by speed" in log.read_text())
         odd = add_node(PYTHONPATH=str(tmp_path / "other"))
         wait_until(lambda: "left unused: ale-py is 0.1 there" in log.read_text())
         driver.send_signal(signal.SIGINT)
         assert driver.wait(30) == 130
     workers = json.loads((out / "summary.json").read_text())["worker_placement"]
-    slots = {worker["node"]: worker["slots"] for worker in workers}
-    assert slots.pop(slow.node_id) * 2 < min(slots.values())
+    env_ids = {worker["node"]: worker["slots"] for worker in workers}
+    assert env_ids.pop(slow.node_id) * 2 < min(env_ids.values())
 
     doctor = gmac("doctor", "--address", cluster.address)
     refused = gmac("train", "Pong", "--address", cluster.address, cwd=tmp_path)

@@ -95,7 +95,7 @@ def test_bad_files_name_their_fault(tmp_path, content, message):
         ({"algo": "a2c", "epochs": 2}, "no correction"),
         ({"workers": 9, "envs": 8}, "9 workers cannot share 8"),
         ({"workers": 0, "address": "auto"}, "without Ray"),
-        ({"network": "nature", "images": False}, "needs uint8 images"),
+        ({"network": "nature", "images": False}, "needs images"),
         ({"schedule": "pipelined", "max_staleness": 0}, "one update old"),
     ],
 )
@@ -135,6 +135,17 @@ def test_defaults_follow_the_device_and_never_the_workers():
     assert (resolve("cpu").preset, resolve("cuda").preset) == ("cpu", "gpu")
     for algo in ("ppo", "a2c", "a3c"):
         assert resolve(algo=algo, workers=1) == resolve(algo=algo, workers=8)
+
+
+def test_the_gpu_preset_is_pipelined_unless_the_method_needs_on_policy_rollouts():
+    assert resolve("cuda").schedule == "pipelined"
+    for values in (
+        {"send": "gradients"},
+        {"max_staleness": 0},
+        {"critic": "none"},
+        {"algo": "trpo"},
+    ):
+        assert resolve("cuda", **values).schedule == "sync"
 
 
 def test_the_batch_is_made_of_chunks():

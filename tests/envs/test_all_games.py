@@ -1,14 +1,14 @@
 import numpy as np
 import pytest
 
-from gmac_dist.experiments.atari57 import expand_suite
+from gmac_dist.analysis.experiments.atari57 import expand_suite
 from tests.support import make_job, make_learner
 
 GAMES = expand_suite(["atari57"])
 CRITICS = ("gmac", "scalar", "iqac", "iqac-e")
 
 
-@pytest.mark.slow
+@pytest.mark.all_games
 @pytest.mark.parametrize("game", GAMES)
 def test_every_game_trains_for_a_few_updates(game):
     critic = CRITICS[GAMES.index(game) % len(CRITICS)]

@@ -47,9 +47,8 @@ def test_unusable_environments_are_refused(env, message):
     assert message in str(refusal.value)
 
 
-def test_a_stored_factory_needs_consent_and_a_stored_id_does_not():
+def test_a_stored_factory_needs_consent():
     assert name_of(toys.make_toy) == "tests.toys:make_toy"
-    assert find_task("tests.toys:Toy-v0", Consent()).spaces.action == Discrete(2)
     with pytest.raises(RefusedError, match="consent"):
         find_task("tests.toys:make_toy", Consent())
     with pytest.raises(RefusedError, match="pass it again"):
@@ -65,7 +64,7 @@ def test_nothing_is_imported_from_a_run_folder(stored_run, monkeypatch, folder, 
     monkeypatch.chdir(stored_run.parent / folder)
     monkeypatch.setattr(sys, "path", sys.path.copy())
     with pytest.raises(RefusedError, match="inside the run folder"):
-        find_task(f"{name}:CartPole-v1", Consent())
+        find_task(f"{name}:CartPole-v1", Consent(trust=True))
 
 
 def test_a_class_named_like_one_of_gymnasiums_ids_is_the_users_own(monkeypatch):

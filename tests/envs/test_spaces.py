@@ -26,6 +26,8 @@ PAIRS = [
     (Dict(left=IMAGE, right=IMAGE), MultiDiscrete([[2, 5], [1, 3]], start=[[0, -2], [4, 0]])),
     (Dict(eye=IMAGE, speed=Box(0, 1, ())), MultiDiscrete([3], np.int32)),
     (Dict(only=IMAGE), MultiBinary(3)),
+    (Dict(eye=IMAGE, depth=Box(0, 1, (2, 36, 36)), arm=Discrete(3)), Discrete(2)),
+    (Box(-1, 1, (2, 36, 38, 3)), Discrete(2)),
 ]
 
 
@@ -57,15 +59,13 @@ def test_unit_outputs_span_each_bounded_dimension():
 def test_discrete_observations_are_one_hot_from_their_start():
     spaces = Spaces(Discrete(3, start=-1), Discrete(2))
     assert spaces.layout.encode(-1).tolist() == [1, 0, 0]
-    with pytest.raises(ValueError, match="outside"):
+    with pytest.raises(ValueError, match="within Discrete"):
         spaces.layout.encode(-2)
 
 
-@pytest.mark.parametrize(
-    ("network", "steps", "least"), [("gmac", 1920, 1.65), ("impala", 448, 1.1)]
-)
-def test_a_policy_learns_from_a_picture_and_a_digit_together(out, network, steps, least):
+@pytest.mark.parametrize(("network", "steps"), [("gmac", 1920), ("impala", 1920)])
+def test_a_policy_learns_from_a_picture_and_a_digit_together(out, network, steps):
     """Chance scores 0.83, the picture alone 1.33, the digit alone 1.5, and both 2."""
     settings = {"envs": 8, "rollout": 8, "minibatch": 32, "lr": 2e-3, "precision": "float32"}
     gmac_dist.train(Match, network=network, steps=steps, workers=0, out=out, **settings)
-    assert gmac_dist.evaluate(out, env=Match, episodes=128)["mean"] > least
+    assert gmac_dist.evaluate(out, env=Match, episodes=256)["mean"] > 1.65

@@ -1,15 +1,21 @@
 import json
 import os
+import random
 import shutil
+import signal
+import time
+from contextlib import suppress
 
 import pandas as pd
+import psutil
 import pytest
 
+from gmac_dist.analysis.experiments import packing
+from gmac_dist.analysis.experiments.arms import parse_arms, resolve_arm
+from gmac_dist.analysis.experiments.shares import planner_for
 from gmac_dist.cli import main
-from gmac_dist.experiments import packing
-from gmac_dist.experiments.arms import parse_arms, resolve_arm
-from gmac_dist.experiments.shares import planner_for
-from tests.support import ROOT, alive, gmac, make_task, running, wait_until
+from gmac_dist.run.folder import RunFolder
+from tests.support import ROOT, alive, assert_consistent, gmac, make_task, running, wait_until
 
 
 def test_a_killed_study_finishes_without_repeating_a_run_and_goes_on_past_a_failure(out):
@@ -38,6 +44,24 @@ def test_a_killed_study_finishes_without_repeating_a_run_and_goes_on_past_a_fail
     assert "its gamma is 0.99, not 0.5" in changed.stderr
     assert main([*map(str, study), "--precision", "float32"]) == 2
     assert main([str(word) for word in study if word not in ("--steps", "20k")]) == 2
+
+
+def test_a_study_that_is_stopped_again_and_again_is_completed(out):
+    study = ["compare", "CartPole-v1", "--seeds", 2, "--workers", 0, "--steps", "8k"]
+    study += ["--episodes", 3, "--out", out]
+    draw = random.Random(0)
+    for number in (signal.SIGHUP, signal.SIGKILL, signal.SIGINT, signal.SIGTERM):
+        with running(*study, log=f"{out}.log") as process:
+            wait_until(lambda: process.poll() is not None or process.children())
+            time.sleep(draw.uniform(1, 3))
+            with suppress(psutil.NoSuchProcess):
+                process.send_signal(number)
+            process.wait()
+    assert gmac(*study).returncode == 0
+    assert pd.read_csv(out / "results.csv")["status"].tolist() == ["finished"] * 2
+    for run in out.rglob("config.yaml"):
+        assert_consistent(run.parent)
+        assert RunFolder(run.parent).read_checkpoint().history["resources"] == {"rebalance": False}
 
 
 def test_sync_waits_for_a_straggler_and_async_does_not(out):
@@ -113,11 +137,9 @@ def test_runs_share_neither_a_core_nor_a_gpu(monkeypatch, device, side_by_side):
     monkeypatch.setattr(packing, "usable_cores", lambda: 16)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,7")
     values = {"env": "CartPole-v1", "workers": 2, "device": device}
-    space, planner, runs = (
-        packing.MachineSpace(2),
-        planner_for(values, make_task("CartPole-v1")),
-        [],
-    )
+    space = packing.MachineSpace(2)
+    planner = planner_for(values, make_task("CartPole-v1"))
+    runs = []
     while lease := space.lease(planner, runs):
         runs.append(packing.Running(None, lease, None, 0))
     assert (
@@ -128,7 +150,7 @@ def test_runs_share_neither_a_core_nor_a_gpu(monkeypatch, device, side_by_side):
 
 def test_a_study_from_an_earlier_version_keeps_its_defaults_and_refuses_others(out, capsys):
     """The stored plan is for `compare Pong --vary critic=gmac,scalar --seeds 1 --steps 1M`."""
-    shutil.copytree(ROOT / "tests/runs/stored/study-format-1", out)
+    shutil.copytree(ROOT / "tests/run/stored/study-format-1", out)
     study = f"compare Pong --vary critic=gmac,scalar --seeds 2 --steps 1M --dry-run --out {out}"
     assert main(study.split()) == 0
     for change, message in (("--lstm 8", "lstm is 0, not 8"), ("--lr 1e-3", "lr is 0.0005, not")):

@@ -8,11 +8,17 @@ import pandas as pd
 import pytest
 
 from benchmarks.made_up_study import write_study
+from gmac_dist.analysis.experiments.grid import Grid
+from gmac_dist.analysis.experiments.results import load_any, load_study
+from gmac_dist.analysis.experiments.tables import (
+    final_scores,
+    improvements,
+    suite_scores,
+    times_to_score,
+)
+from gmac_dist.analysis.experiments.validity import cautions, differences, kind_of_study
 from gmac_dist.cli import main
-from gmac_dist.experiments.grid import Grid
-from gmac_dist.experiments.results import load_any, load_study
-from gmac_dist.experiments.tables import final_scores, improvements, suite_scores, times_to_score
-from gmac_dist.experiments.validity import cautions, differences, kind_of_study
+from tests.support import ROOT
 
 ARMS = [{"lr": 0.001}, {"lr": 0.002}]
 
@@ -104,3 +110,25 @@ def test_an_interrupted_run_is_not_scored(stored_run):
     summary = stored_run / "summary.json"
     summary.write_text(summary.read_text().replace('by": "steps"', 'by": "interrupt"'))
     assert [result.status for result in load_any([stored_run], 30)] == ["unfinished"]
+
+
+def test_each_seed_is_evaluated_on_episodes_of_its_own(stored_run, tmp_path):
+    """The same weights, under two seeds."""
+    other = shutil.copytree(stored_run, tmp_path / "other")
+    config = other / "config.yaml"
+    config.write_text(config.read_text().replace("seed: 0", "seed: 1"))
+    first, second = (result.evaluation["scores"] for result in load_any([stored_run, other], 8))
+    assert first != second
+
+
+def test_a_run_that_cannot_be_written_to_is_still_reported(stored_run):
+    (stored_run / ".lock").unlink()
+    (stored_run / ".lock").mkdir()  # Permissions would not stop root.
+    assert [result.status for result in load_any([stored_run], 2)] == ["finished"]
+    assert not (stored_run / "evaluation.json").exists()
+
+
+def test_a_self_play_run_is_left_out_of_a_folders_report(stored_run, tmp_path, caplog):
+    shutil.copytree(ROOT / "tests/run/stored/zero-format-1", tmp_path / "game")
+    assert [result.folder for result in load_any([tmp_path], 2)] == [stored_run]
+    assert "game is left out" in caplog.text

@@ -1,5 +1,5 @@
-from gmac_dist.experiments.time_left import TimeLeft
-from gmac_dist.experiments.trial import Trial
+from gmac_dist.analysis.experiments.time_left import TimeLeft
+from gmac_dist.analysis.experiments.trial import Trial
 
 
 def test_the_estimate_comes_once_every_running_trial_has_a_pace(tmp_path):

@@ -6,24 +6,23 @@ import pytest
 import torch
 
 import gmac_dist
-from gmac_dist.agent.model import ActorCritic
+from gmac_dist.analysis.inspection.episode import play, real_returns
 from gmac_dist.cli import main
-from gmac_dist.inspection.game import play
-from gmac_dist.inspection.monte_carlo import real_returns
+from gmac_dist.networks.model import ActorCritic
 from tests.support import gmac, make_job
 from tests.toys import Toy, TwoPeaks
 
 
 def returns_in(env, **settings):
-    """The game's own returns, and 200 real ones from step 1, under a critic that always says 8."""
+    """The episode's returns, and 200 real ones from step 1, under a critic that always says 8."""
     job = make_job(env, critic="scalar", gamma=0.5, **settings)
     model, draws = ActorCritic.seeded(job.task.spaces, job.settings), torch.Generator()
     model.critic.linear.weight.data.zero_()
     model.critic.linear.bias.data.fill_(8)
     policy = gmac_dist.Policy(model, job.task.spaces, job.settings)
-    stages = [job.task.stage(job.settings, pictures=False) for _ in range(7)]
-    game = play(policy, stages[0], 0, 100, draws)
-    return game, real_returns(policy, stages, game.moments[1], 200, draws)
+    envs = [job.task.single_env(job.settings, pictures=False) for _ in range(7)]
+    episode = play(policy, envs[0], 0, 100, draws)
+    return episode, real_returns(policy, envs, episode.saved_states[1], 200, draws)
 
 
 @pytest.mark.parametrize(
@@ -35,10 +34,10 @@ def returns_in(env, **settings):
     ],
 )
 def test_returns_are_those_that_the_critic_was_trained_on(toy, clip_rewards, expected):
-    game, real = returns_in(partial(Toy, **toy), clip_rewards=clip_rewards)
-    assert game.returns.tolist() == expected
+    episode, real = returns_in(partial(Toy, **toy), clip_rewards=clip_rewards)
+    assert episode.returns.tolist() == expected
     assert real.tolist() == [expected[1]] * 200
-    assert game.scores[-1] == 12
+    assert episode.scores[-1] == 12
 
 
 def test_real_returns_toss_their_own_coins():
@@ -60,7 +59,7 @@ def test_the_command_writes_a_page_and_a_frame_for_every_step(stored_run):
 def test_a_quantile_critic_in_an_environment_that_cannot_draw(out, caplog):
     gmac_dist.train("Toy-v0", critic="iqac-e", epochs=1, envs=2, steps=1, workers=0, out=out)
     assert main(["inspect", str(out), "--states", "0", "--out", str(out / "seen")]) == 0
-    assert "without the game" in caplog.text
+    assert "without the environment" in caplog.text
     assert (out / "seen/inspection.html").exists()
 
 

@@ -3,10 +3,10 @@ import pytest
 import torch
 from scipy import integrate, stats
 
+from gmac_dist.networks.critics.iqac import quantile_huber_loss
 from gmac_dist.rl.calibration import calibration, horizon
 from gmac_dist.rl.energy import energy_loss, sample_energy_loss
 from gmac_dist.rl.mixture import GaussianMixture
-from gmac_dist.rl.quantiles import quantile_huber_loss
 
 PARTS = [0.2, 0.5, 0.3], [-3.0, 0.0, 4.0], [0.0025, 1.0, 4.0]
 MIXTURE = GaussianMixture(*torch.tensor(PARTS, dtype=torch.float64))

@@ -53,6 +53,13 @@ def test_gradient_matches_finite_differences():
     assert torch.autograd.gradcheck(lambda *p: energy_loss(GaussianMixture(*p), target), inputs)
 
 
+def test_the_distance_has_the_right_gradient_on_both_sides():
+    inputs = [part.requires_grad_() for part in (*random_mixture(0, 4), *random_mixture(1, 3))]
+    assert torch.autograd.gradcheck(
+        lambda *p: energy_distance(GaussianMixture(*p[:3]), GaussianMixture(*p[3:])), inputs
+    )
+
+
 def test_particles_follow_the_weights():
     noise = (torch.arange(1000, dtype=torch.float64) + 0.5) / 1000
     source = mixture((0.2, -3, 1), (0.5, 0, 2), (0.3, 4, 3))

@@ -4,7 +4,7 @@ import torch
 from scipy.stats import kstest
 
 from gmac_dist.rl.moments import Moments
-from gmac_dist.rl.noise import Purpose, derive, reset_seeds, slot_keys, uniform
+from gmac_dist.rl.noise import Purpose, derive, env_keys, reset_seeds, uniform
 
 
 def test_derive_is_splitmix64():
@@ -13,8 +13,8 @@ def test_derive_is_splitmix64():
     assert words.tolist() == [0xE220A8397B1DCDAF, 0x6E789E6AA1B965F4, 0x06C45D188009454F]
 
 
-def test_draws_are_uniform_and_unrelated_across_slots_and_purposes():
-    keys = slot_keys(0, range(4), 0, Purpose.TRAINING)
+def test_draws_are_uniform_and_unrelated_across_envs_and_purposes():
+    keys = env_keys(0, range(4), 0, Purpose.TRAINING)
     draws = torch.cat([uniform(keys, p, 20_000) for p in (Purpose.ACTION, Purpose.COMPONENT)])
     assert draws.min() > 0
     assert draws.max() < 1
@@ -22,11 +22,11 @@ def test_draws_are_uniform_and_unrelated_across_slots_and_purposes():
     assert (torch.corrcoef(draws) - torch.eye(8)).abs().max() < 0.03
 
 
-def test_no_two_seeds_slots_generations_or_purposes_share_a_stream():
+def test_no_two_seeds_envs_generations_or_purposes_share_a_stream():
     keys = [
-        slot_keys(seed, slots, generation, purpose)
+        env_keys(seed, env_ids, generation, purpose)
         for seed in (0, 1)
-        for slots in (range(2), range(2, 4))
+        for env_ids in (range(2), range(2, 4))
         for generation in (0, 1)
         for purpose in (Purpose.TRAINING, Purpose.EVALUATION)
     ]

@@ -9,7 +9,7 @@ from gmac_dist.rl.noise import Purpose, uniform
 from gmac_dist.rl.returns import Transitions, gae, look_ahead
 from gmac_dist.rl.sr_lambda import sr_lambda
 
-LENGTH, COPIES, GAMMA = 7, 3, 0.9
+LENGTH, ENVS, GAMMA = 7, 3, 0.9
 
 
 class Case:
@@ -17,10 +17,10 @@ class Case:
 
     def __init__(self, seed, lam):
         generator = torch.Generator().manual_seed(seed)
-        logits, means, spreads = torch.randn(3, LENGTH, COPIES, 2, generator=generator).double()
+        logits, means, spreads = torch.randn(3, LENGTH, ENVS, 2, generator=generator).double()
         self.after = GaussianMixture(logits.softmax(-1), 2 * means, spreads.exp())
-        self.rewards, self.values = torch.randn(2, LENGTH, COPIES, generator=generator).double()
-        self.terminated, self.truncated = torch.rand(2, LENGTH, COPIES, generator=generator) < 0.15
+        self.rewards, self.values = torch.randn(2, LENGTH, ENVS, generator=generator).double()
+        self.terminated, self.truncated = torch.rand(2, LENGTH, ENVS, generator=generator) < 0.15
         goes_on = ~(self.terminated | self.truncated)[:-1]
         self.values[1:] = torch.where(goes_on, self.after.mean[:-1], self.values[1:])
         self.lam = lam
@@ -31,7 +31,7 @@ class Case:
         )
 
     def particles(self, count):
-        keys = torch.arange(LENGTH * COPIES).view(LENGTH, COPIES)
+        keys = torch.arange(LENGTH * ENVS).view(LENGTH, ENVS)
         draws = self.after.particles(uniform(keys, Purpose.COMPONENT, count).double())
         return sr_lambda(self.transitions(), draws, uniform(keys, Purpose.REPLACEMENT, count))
 
@@ -63,7 +63,7 @@ def test_both_estimators_match_the_mixture_of_n_step_targets(seed, lam):
     returns = case.values + gae(case.transitions(), case.values, case.after.mean)
     particles = case.particles(8000)
     for t in range(LENGTH):
-        for b in range(COPIES):
+        for b in range(ENVS):
             exact, sampled = case.explicit_target(t, b), merged(particles[t, b])
             torch.testing.assert_close(returns[t, b], exact.mean)
             assert energy_distance(sampled, exact) < 2e-3
@@ -77,7 +77,7 @@ def test_looking_ahead_gives_the_n_step_return(seed, steps):
     transitions, last = look_ahead(case.transitions(), steps)
     returns = case.values + gae(transitions, case.values, case.after.mean.gather(0, last))
     for start in range(LENGTH):
-        for b in range(COPIES):
+        for b in range(ENVS):
             expected = 0
             for t in range(start, min(start + steps, LENGTH)):
                 expected += GAMMA ** (t - start) * case.rewards[t, b]

@@ -1,18 +1,18 @@
 import pytest
 import torch
 
-from gmac_dist.actor_critic.replica import Replica
-from gmac_dist.agent.critics.base import Experience
-from gmac_dist.agent.critics.gmac import MixtureCritic
+from gmac_dist.algorithms.update import Replica
 from gmac_dist.config import Settings
+from gmac_dist.networks.critics.base import Experience
+from gmac_dist.networks.critics.gmac import MixtureCritic
 from gmac_dist.rl.returns import gae
-from tests.rl.test_returns import COPIES, GAMMA, LENGTH, Case
+from tests.rl.test_returns import ENVS, GAMMA, LENGTH, Case
 from tests.support import first_weights, make_job, make_worker
 
 
 def off_policy(seed):
     generator = torch.Generator().manual_seed(seed)
-    return torch.randn(LENGTH, COPIES, generator=generator).double().exp().clamp(max=1)
+    return torch.randn(LENGTH, ENVS, generator=generator).double().exp().clamp(max=1)
 
 
 def papers_sum(case, ratios, start, b):
@@ -33,7 +33,7 @@ def test_targets_match_the_papers_sum(seed, lam):
     case, ratios = Case(seed, lam), off_policy(seed)
     advantages = gae(case.transitions()._replace(ratios=ratios), case.values, case.after.mean)
     for t in range(LENGTH):
-        for b in range(COPIES):
+        for b in range(ENVS):
             torch.testing.assert_close(
                 case.values[t, b] + advantages[t, b], papers_sum(case, ratios, t, b)
             )
@@ -54,13 +54,13 @@ def test_advantages_are_the_weighted_one_step_errors_to_the_next_target():
 def test_the_particles_mean_is_the_vtrace_target(seed):
     critic = MixtureCritic(1, Settings(env="any", particles=4096))
     predictions = torch.randn(
-        LENGTH + 1, COPIES, 15, generator=torch.Generator().manual_seed(seed)
+        LENGTH + 1, ENVS, 15, generator=torch.Generator().manual_seed(seed)
     ).double()
     now, after = predictions[:-1], predictions[1:]
     transitions = Case(seed, lam=0.9).transitions()._replace(ratios=off_policy(seed))
     values = critic.distribution(now).mean
     targets = values + gae(transitions, values, critic.distribution(after).mean)
-    keys = torch.arange(LENGTH * COPIES).view(LENGTH, COPIES)
+    keys = torch.arange(LENGTH * ENVS).view(LENGTH, ENVS)
     particles = critic.targets(Experience(transitions, now, after, targets, keys))
     torch.testing.assert_close(particles[:, :, 0].mean(-1), targets, atol=0.1, rtol=0)
 

@@ -1,8 +1,10 @@
 import numpy as np
 import pytest
 import torch
+from ray import tune
 from ray.rllib.algorithms.ppo import PPOConfig
 from ray.rllib.env.single_agent_episode import SingleAgentEpisode
+from ray.tune.search.variant_generator import generate_variants
 
 from gmac_dist.rllib import GMACConfig
 from gmac_dist.rllib.learner import TARGETS
@@ -47,3 +49,10 @@ def test_the_targets_mean_is_rllibs_own_value_target(model):
     assert real.sum() == 12
     means = columns[TARGETS][real][:, 0].mean(-1)
     torch.testing.assert_close(means, columns["value_targets"][real], atol=0.06, rtol=0)
+
+
+def test_ray_tune_can_search_over_the_critics_settings():
+    config = GMACConfig().training(components=tune.grid_search([2, 3]), particles=tune.choice([8]))
+    variants = [v["config"] for _, v in generate_variants({"config": config.to_dict()})]
+    critics = [PPOConfig().update_from_dict(v).model_config["gmac_critic"] for v in variants]
+    assert critics == [{"components": 2, "particles": 8}, {"components": 3, "particles": 8}]

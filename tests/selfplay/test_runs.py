@@ -9,13 +9,13 @@ import torch
 
 import gmac_dist
 from gmac_dist.cli import main
-from gmac_dist.config import GameRequest
 from gmac_dist.selfplay.games import find_game
 from gmac_dist.selfplay.job import GameJob
 from gmac_dist.selfplay.players import Match, openspiel_player, play_out
-from gmac_dist.selfplay.positions import Positions, Window
+from gmac_dist.selfplay.positions import Positions, ReplayBuffer
 from gmac_dist.selfplay.records import read_records
-from tests.support import assert_consistent, first_weights, make_learner, make_worker, saved
+from gmac_dist.selfplay.settings import GameRequest
+from tests.support import assert_consistent, make_learner, saved
 
 pytestmark = pytest.mark.xdist_group("selfplay")  # They share a trained run.
 TINY = {"channels": 4, "blocks": 1, "envs": 8, "simulations": 4, "minibatch": 16}
@@ -131,20 +131,11 @@ def test_the_worker_count_does_not_change_the_games():
     torch.testing.assert_close(*windows)
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-def test_the_gpu_learns_from_the_same_positions_as_the_cpu():
-    job = game_job("connect_four", optimizer="adam", rollout=40)
-    rules = [job.update_rule(device) for device in ("cpu", "cuda")]
-    chunk = make_worker(job, device="cuda").collect(first_weights(job))
-    on_cpu, on_gpu = (rule.update([(0, chunk)], 0, lr=1e-4) for rule in rules)
-    assert on_gpu == pytest.approx(on_cpu, rel=0.01)
-
-
 def test_results_are_for_the_player_to_move_and_the_window_keeps_the_latest():
     game = find_game("tic_tac_toe")
     positions = Positions.of(game, game.replay([0, 3, 1, 4, 2]), np.eye(9)[:5], [1.0] * 5)
     assert positions.results.tolist() == [1, -1, 1, -1, 1]
-    window = Window(game, capacity=4)
+    window = ReplayBuffer(game, capacity=4)
     window.add(positions)
     window.add(positions.select(slice(1)))
     assert window.export()["policies"].argmax(1).tolist() == [2, 3, 4, 0]

@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from gmac_dist.analysis.studies import cost, tabular_methods
+from gmac_dist.analysis.studies.tabular import learn_chain, truth
+from gmac_dist.analysis.studies.tabular_methods import impute
 from gmac_dist.cli import main
 from gmac_dist.rl.energy import energy_distance
-from gmac_dist.studies import chain, cost
-from gmac_dist.studies.tabular import learn_chain, truth
-from gmac_dist.studies.tabular_methods import impute
 
 
 @pytest.mark.parametrize("critic", cost.PUBLISHED)
@@ -20,10 +20,14 @@ def test_flops_match_the_published_inference_and_our_account_of_the_update(criti
 
 
 def test_the_chains_true_returns_are_those_of_its_episodes():
-    steps = np.array(list(chain.transitions(50, np.random.default_rng(0)))).reshape(50, -1, 4)
+    steps = np.array(list(tabular_methods.transitions(50, np.random.default_rng(0)))).reshape(
+        50, -1, 4
+    )
     rewards, discounts = steps[..., 1], steps[..., 3]
     returns = (rewards[:, 1:] * discounts.cumprod(1)[:, :-1]).sum(1) + rewards[:, 0]
-    np.testing.assert_allclose(np.unique(returns.round(9)), np.sort(chain.true_returns(0)))
+    np.testing.assert_allclose(
+        np.unique(returns.round(9)), np.sort(tabular_methods.true_returns(0))
+    )
     assert not discounts[:, -1].any()
 
 

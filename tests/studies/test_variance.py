@@ -1,8 +1,8 @@
 import pytest
 import torch
 
-from gmac_dist.studies.maze import Maze
-from gmac_dist.studies.variance import Estimator, Laboratory
+from gmac_dist.analysis.studies.maze import Maze
+from gmac_dist.analysis.studies.variance import Estimator, EstimatorStudy
 
 
 def test_the_exact_gradient_is_the_slope_of_real_returns():
@@ -16,9 +16,9 @@ def test_the_exact_gradient_is_the_slope_of_real_returns():
 
 @pytest.mark.parametrize("seed", range(2))
 def test_baselines_lower_the_variance_and_only_a_wrong_critic_gives_a_bias(seed):
-    laboratory = Laboratory(100_000, seed)
-    estimators = laboratory.estimators()
-    results = {name: laboratory.measure(each) for name, each in estimators.items()}
+    study = EstimatorStudy(100_000, seed)
+    estimators = study.estimators()
+    results = {name: study.measure(each) for name, each in estimators.items()}
     for name in ("no baseline", "mean return", "optimal constant", "learned V"):
         assert results[name].bias < 2 * results[name].sampling_error < 0.05, name
     assert not results["one-step TD, true V"].biased
@@ -27,4 +27,4 @@ def test_baselines_lower_the_variance_and_only_a_wrong_critic_gives_a_bias(seed)
     assert variances == sorted(variances, reverse=True)
     for shift in (-0.2, 0.2):
         other = Estimator(estimators["optimal constant"].values + shift)
-        assert laboratory.measure(other).variance > results["optimal constant"].variance
+        assert study.measure(other).variance > results["optimal constant"].variance

@@ -1,1 +1,0 @@
-"""Update rules: how a batch of chunks changes the actor-critic."""

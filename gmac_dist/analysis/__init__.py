@@ -1,0 +1,1 @@
+"""Questions about runs and machines: compare, scale, inspect, doctor and the paper's studies."""

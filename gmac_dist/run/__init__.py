@@ -1,0 +1,1 @@
+"""Training, resuming and evaluating a run, and its folder: logs, checkpoints and the report."""

@@ -1,0 +1,221 @@
+"""A run's logs: append-only CSV files, TensorBoard events, and Weights & Biases.
+
+Going back to a checkpoint drops the rows that came after it. People open the CSV files in
+spreadsheets and save them again, so they are read by their content.
+"""
+
+import csv
+import io
+import logging
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from itertools import count, dropwhile
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from gmac_dist.config import RunSettings
+from gmac_dist.engine.messages import FIRST_COLUMNS, LAST_COLUMNS, Episode, Staleness
+from gmac_dist.errors import import_extra, refusing
+from gmac_dist.run import events
+from gmac_dist.run.files import flush_to_disk, write_atomically
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+METRICS_FILE, EPISODES_FILE, EVENTS_FILE = "metrics.csv", "episodes.csv", "events.out.tfevents.0"
+_STALENESS_FILE = "staleness.csv"
+EVALUATIONS_FILE = "evaluations.csv"  # Only runs that evaluate have it.
+LOG_FILES = (METRICS_FILE, EPISODES_FILE, _STALENESS_FILE, EVALUATIONS_FILE, EVENTS_FILE)
+_AS_WRITTEN = re.compile(r"[\w,]+\n[-+.,\deinfa\n]*")
+
+Row = Mapping[str, float | None]
+
+log = logging.getLogger(__name__)
+
+
+class Evaluation(NamedTuple):
+    """`steps` and `seconds` are those at which the weights were taken."""
+
+    steps: int
+    seconds: float
+    mean: float
+    std: float
+
+
+def columns(metrics: Sequence[str]) -> list[str]:
+    """The columns of `metrics.csv`, for a job with these metrics."""
+    return [*FIRST_COLUMNS, *metrics, *LAST_COLUMNS]
+
+
+def _headers(metrics: Sequence[str] = ()) -> dict[str, Sequence[str]]:
+    """The columns of each log. The first of them always increases."""
+    return {
+        METRICS_FILE: columns(metrics),
+        EPISODES_FILE: Episode._fields,
+        _STALENESS_FILE: Staleness._fields,
+        EVALUATIONS_FILE: Evaluation._fields,
+    }
+
+
+class Logs:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    def begin(self, metrics: Sequence[str]) -> None:
+        (self._folder / EVALUATIONS_FILE).unlink(missing_ok=True)
+        for name, header in self._kept(metrics):
+            write_atomically(self._folder / name, _csv([header]))
+        (self._folder / EVENTS_FILE).unlink(missing_ok=True)
+
+    def add_episodes(self, episodes: Iterable[Episode]) -> None:
+        rows = (episode._replace(seconds=round(episode.seconds, 3)) for episode in episodes)
+        self._append(EPISODES_FILE, _csv(rows))
+
+    def add_staleness(self, updates: Iterable[Staleness]) -> None:
+        self._append(_STALENESS_FILE, _csv(u._replace(mean=round(u.mean, 3)) for u in updates))
+
+    def add_evaluation(self, evaluation: Evaluation) -> None:
+        new = not (self._folder / EVALUATIONS_FILE).exists()
+        self._append(EVALUATIONS_FILE, _csv([Evaluation._fields] * new + [evaluation]))
+
+    def add_metrics(self, row: Row) -> None:
+        if new := [name for name in row if name not in self._metrics_header]:
+            self._add_columns(new)
+        self._append(METRICS_FILE, _csv([list(map(row.get, self._metrics_header))]))
+        known = {name: value for name, value in row.items() if value is not None}
+        self._append(EVENTS_FILE, events.scalars(int(known.pop("steps")), known))
+
+    def commit(self) -> None:
+        for name in LOG_FILES:
+            if (self._folder / name).exists():
+                flush_to_disk(self._folder / name)
+
+    def cut_back(self, steps: int, updates: int, metrics: Sequence[str]) -> None:
+        """Drops the rows after a checkpoint, and restores each log's format. Call it first."""
+        for name, header in self._kept(metrics):
+            file, last = self._folder / name, updates if name == _STALENESS_FILE else steps
+            try:
+                first, *rows = _lines(text := file.read_text("utf-8-sig"), name)
+                rows = [row for row in rows if _first_number(row) <= last]
+                if not _AS_WRITTEN.fullmatch(text) or text.partition("\n")[0] != first:
+                    _set_aside(file)
+            except (OSError, ValueError, csv.Error):
+                first, rows, kept = ",".join(header), [], _set_aside(file)
+                fate = f"cannot be read, and is kept as {kept.name}" if kept else "is missing"
+                log.warning(f"{name} {fate}. A new one goes on from step {steps:,}.")
+            content = "\n".join([first, *rows, ""]).encode()
+            if file.is_symlink() or not file.exists() or file.read_bytes() != content:
+                write_atomically(file, content)
+            if name == METRICS_FILE:
+                self._metrics_header = first.split(",")
+        events.restart_after(self._folder / EVENTS_FILE, steps)
+
+    def table(self, name: str) -> "pd.DataFrame":
+        """The log as a table. It has no rows if the log is missing or cannot be read."""
+        import pandas as pd  # It would add to every start.
+
+        try:
+            lines = _lines((self._folder / name).read_text("utf-8-sig"), name)
+        except (OSError, ValueError, csv.Error):
+            lines = [",".join(_headers()[name])]
+        return pd.read_csv(io.StringIO("\n".join(lines)), dtype=None if lines[1:] else float)
+
+    def _kept(self, metrics: Sequence[str]) -> Iterator[tuple[str, Sequence[str]]]:
+        for name, header in _headers(metrics).items():
+            if name != EVALUATIONS_FILE or (self._folder / name).exists():
+                yield name, header
+
+    def _add_columns(self, names: list[str]) -> None:
+        """Adds columns for metrics that an algorithm logs itself."""
+        _, *rows = (self._folder / METRICS_FILE).read_text().splitlines()
+        self._metrics_header += names
+        lines = [",".join(self._metrics_header), *(row + "," * len(names) for row in rows), ""]
+        write_atomically(self._folder / METRICS_FILE, "\n".join(lines).encode())
+
+    def _append(self, name: str, content: bytes) -> None:
+        with (self._folder / name).open("ab") as file:
+            file.write(content)
+
+
+def _lines(text: str, name: str) -> list[str]:
+    """The header and the whole rows of the log `name`, as we write them."""
+    lines, needed, varies = text.split("\n"), _headers()[name], name == METRICS_FILE
+    header = lines[0].split(",")
+    ours = header == list(needed) or (varies and header[0] == needed[0] and "lr" in header)
+    if not (ours and _AS_WRITTEN.fullmatch(text)):
+        lines = _from_spreadsheet(text, needed, varies)
+    commas = lines[0].count(",")
+    if len(lines) > 1 and lines[-1].count(",") < commas:  # A crash has cut it short.
+        lines.pop()
+    if any(line.count(",") != commas for line in lines if line):
+        raise ValueError("rows of other lengths than the header")
+    return [lines[0], *sorted(filter(None, lines[1:]), key=_first_number)]
+
+
+def _first_number(line: str) -> float:
+    return float(line.partition(",")[0])
+
+
+def _from_spreadsheet(text: str, needed: Sequence[str], varies: bool) -> list[str]:
+    """Columns that are not `needed` are left out, unless the log's header `varies` by job."""
+    delimiter = next((mark for mark in ";\t" if mark in text), ",")
+    table = (
+        [cell.strip() for cell in row] for row in csv.reader(text.splitlines(), delimiter=delimiter)
+    )
+    header, *rows = dropwhile(lambda row: needed[0] not in row, filter(any, table))
+    more = [name for name in header if name.isidentifier()] if varies else []
+    names = list(dict.fromkeys([needed[0], *more, *needed]))
+    if rows and len(rows[-1]) < len(header):
+        rows.pop()
+
+    def number(cell: str) -> str:
+        plain = cell.replace(",", "" if delimiter == "," else ".")
+        if plain:
+            float(plain)
+        return plain.lower()
+
+    cells = (dict(zip(header, row, strict=True)) for row in rows)
+    lines = [",".join(number(row.get(name, "")) for name in names) for row in cells]
+    return [",".join(names), *lines]
+
+
+def _set_aside(file: Path) -> Path | None:
+    """Renames a log that someone has changed, since it may hold their work."""
+    if not file.is_symlink() and not (file.exists() and file.stat().st_size):
+        return None
+    names = (file.with_name(f"{file.name}.saved-{number}") for number in count(1))
+    return file.rename(next(name for name in names if not name.exists()))
+
+
+def _csv(rows: Iterable[Sequence[object]]) -> bytes:
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(rows)
+    return text.getvalue().encode()
+
+
+def require_wandb() -> Any:
+    return import_extra("wandb", extra="wandb")
+
+
+@contextmanager
+def wandb_run(where: str, run_id: str, name: str, settings: RunSettings) -> Iterator[Any]:
+    """`where` is `project` or `entity/project`. Every segment of a run has the same `run_id`."""
+    entity, _, project = where.rpartition("/")
+    wandb = require_wandb()
+    with refusing("Cannot log to Weights & Biases"):
+        remote = wandb.init(
+            entity=entity or None,
+            project=project,
+            id=run_id,
+            name=name,
+            config=settings.model_dump(),
+            allow_val_change=True,
+            resume="allow",
+            reinit="create_new",
+            settings=wandb.Settings(console="off"),
+        )
+    with remote:
+        # Its own step may never fall, and ours does when a run goes back to a checkpoint.
+        remote.define_metric("*", step_metric="steps")
+        yield remote
