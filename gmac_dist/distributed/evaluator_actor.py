@@ -1,13 +1,14 @@
 """Evaluation in a Ray process of its own, while training goes on."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from time import monotonic
 from typing import Any
 
 import numpy as np
 import ray
 from ray import ObjectRef
-from ray.exceptions import RayError
+from ray.exceptions import GetTimeoutError, RayError
 
 from gmac_dist.config import Resources
 from gmac_dist.distributed.bundle import JobBundle
@@ -19,6 +20,7 @@ from gmac_dist.engine.evaluator import EvaluationError, Scores
 from gmac_dist.heartbeat import Check, heartbeat
 
 _CLOSE_SECONDS = 3.0
+_ANSWER_SECONDS = 10.0
 
 
 @ray.remote
@@ -75,7 +77,9 @@ class RemoteEvaluator:
     def _require_progress(self) -> None:
         if monotonic() < self._look_at:
             return
-        before, self._beats = self._beats, ray.get(self._actor.beats.remote(), timeout=10)
+        before = self._beats
+        with suppress(GetTimeoutError):  # A process that is frozen cannot answer.
+            self._beats = ray.get(self._actor.beats.remote(), timeout=_ANSWER_SECONDS)
         self._look_at = monotonic() + self._patience
         if self._beats == before:
             self.close()
