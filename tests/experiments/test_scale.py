@@ -199,6 +199,14 @@ def pretend(monkeypatch, out):
     return run
 
 
+def test_many_environments_are_evaluated_only_on_the_way_to_a_score(pretend):
+    def outcome(order):
+        return score_run(10) if order.to_score else speed_run(order.values["workers"], 100)
+
+    _, orders = pretend(outcome, envs=256, target_score=7)
+    assert {(o.to_score, o.values["eval_share"]) for o in orders} == {(False, None), (True, 0.2)}
+
+
 def test_repeats_are_interleaved_and_reported_with_their_spread(pretend, out, capsys):
     def outcome(order):
         workers, repeat = order.values["workers"], order.values["seed"] - 5

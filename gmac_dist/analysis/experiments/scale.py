@@ -39,7 +39,7 @@ from gmac_dist.networks.own import OwnParts
 from gmac_dist.run.command import Interrupts
 from gmac_dist.run.folder import RunFolder, claim_new_path
 
-_ENDLESS = {"steps": 10**15, "seconds": None, "target_score": None}
+_ENDLESS = {"steps": 10**15, "seconds": None, "target_score": None, "eval_share": None}
 _DEFAULT_SECONDS = 10.0  # Of each run, after its warm-up.
 _DEFAULT_CUTOFF = 600.0  # Seconds of each run to the target score.
 _CEILING_SECONDS = 4.0
