@@ -20,26 +20,29 @@ def envs_for(cores: int, usual: int, steps: int) -> int:
     return usual * max(1, math.ceil(wanted / usual - 0.5))
 
 
-def sized_for(envs: int, defaults: Values, *, shorten: bool) -> Values:
+def sized_for(envs: int, defaults: Values, target: str) -> Values:
     """What replaces the algorithm's `defaults` when a run has more environments than they have.
 
-    The rollout shortens first, to keep the batch. Once the batch grows, the minibatch grows with
-    its fourth root, and the learning rate with the square root of the samples per step.
+    The rollout shortens first, to keep the batch. A larger batch is split into more minibatches,
+    since learning needs about as many optimiser steps as before. `target` is the critic's.
     """
     usual = {name: field.default for name, field in Settings.model_fields.items()} | defaults
     if envs <= usual["envs"]:
         return {}
+    sized: Values = {"eval_share": _EVAL_SHARE} if envs > _MOST_ENVS_WITHOUT_EVALUATION else {}
+    if target == "monte-carlo":  # Its batch is whole episodes, of any length.
+        return sized
     rollout, batch = usual["rollout"], usual["envs"] * usual["rollout"]
-    if shorten:
+    if target == "lambda":
         shortest = min(rollout, max(_LEAST_ROLLOUT, rollout // 4))
-        rollout = max(shortest, math.ceil(batch / envs))
-    sized: Values = {"rollout": rollout}
-    growth = envs * rollout / batch
+        rollout = sized["rollout"] = max(shortest, math.ceil(batch / envs))
     if usual["batch"] == "chunk":
         sized["batch"] = max(batch // 2, envs * rollout // _UPDATES_PER_ROUND)
-        growth = sized["batch"] / (batch // 2)
-    elif usual["minibatch"]:
-        growth = 2 ** math.floor(math.log2(growth) / 4)  # Powers of two divide a batch evenly.
-        sized["minibatch"] = usual["minibatch"] * growth
-    sized["lr"] = float(f"{usual['lr'] * min(math.sqrt(growth), _MOST_LR_GAIN):.3g}")
-    return sized | ({"eval_share": _EVAL_SHARE} if envs > _MOST_ENVS_WITHOUT_EVALUATION else {})
+        gain = sized["batch"] / (batch // 2)
+    else:
+        # Powers of two divide a batch evenly.
+        gain = 2 ** math.floor(math.log2(envs * rollout / batch) / 4)
+        if envs * rollout >= 2 * batch:
+            sized["minibatch"] = (usual["minibatch"] or batch) * gain
+            sized["clip"] = usual["clip"] * gain  # The policy has fewer batches in which to move.
+    return sized | {"lr": float(f"{usual['lr'] * min(math.sqrt(gain), _MOST_LR_GAIN):.3g}")}

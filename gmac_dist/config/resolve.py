@@ -169,7 +169,7 @@ class Request:
         envs = asked.envs
         if cores and "envs" not in given:
             envs = max(envs_for(cores, envs, asked.steps), self.resources.workers or 0)
-        sized = sized_for(envs, defaults, shorten=asked.critic_target == "lambda")
+        sized = sized_for(envs, defaults, asked.critic_target)
         if "eval_every" in given:
             sized.pop("eval_share", None)
         if asked.schedule != "async" or asked.whole_episodes:

@@ -279,7 +279,8 @@ class Settings(
     @property
     def sizes(self) -> str:
         """The settings that may follow from the machines, as a line of text."""
-        return super().sizes + f", batch {self.batch or 0:,}" * bool(self.batch)
+        batch = f", batch {self.batch or 0:,}" * bool(self.batch)
+        return super().sizes + batch + f", clip {self.clip:g}" * (self.algo == "ppo")
 
     @property
     def eval_intervals(self) -> tuple[int | None, float | None]:

@@ -24,12 +24,17 @@ def sizes(settings):
         (128, {"rollout": 16, "minibatch": 64, "lr": 0.1}, (512, 16, 8192, 64, 0.1)),
         (528, {"preset": "paper"}, (64, 128, 8192, 512, 2.5e-4)),
         (528, {"steps": "50k"}, (32, 32, 1024, 256, 1e-3)),
-        (64, {"algo": "a2c"}, (256, 8, 2048, None, 1.98e-3)),
+        (64, {"algo": "a2c"}, (256, 8, 2048, 256, 7e-4)),
         (64, {"algo": "a3c"}, (256, 8, 256, None, 7.07e-4)),
     ],
 )
 def test_the_rule(cores, values, expected):
     assert sizes(resolve(cores, **values)) == expected
+
+
+def test_the_clip_widens_with_the_minibatch():
+    assert [resolve(envs=envs).clip for envs in (32, 512, 2048)] == [0.2, 0.2, 0.4]
+    assert resolve(envs=2048, clip=0.1).clip == 0.1
 
 
 def test_every_worker_that_is_asked_for_gets_an_environment():
