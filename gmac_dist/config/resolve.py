@@ -170,6 +170,8 @@ class Request:
         if cores and "envs" not in given:
             envs = max(envs_for(cores, envs, asked.steps), self.resources.workers or 0)
         sized = sized_for(envs, defaults, asked.critic_target)
+        if not defaults.get("minibatch") and given.keys() & {"rollout", "batch"}:
+            sized.pop("minibatch", None)  # Whoever sets A2C's batch means one step on all of it.
         if "eval_every" in given:
             sized.pop("eval_share", None)
         if asked.schedule != "async" or asked.whole_episodes:
