@@ -91,6 +91,14 @@ class Strict(gymnasium.Env):
         return self.observation_space.sample(), 1.0, False, self.np_random.random() < 0.2, {}
 
 
+def suffer(fault):
+    if fault == "exit":
+        os._exit(3)
+    if fault == "hang":
+        time.sleep(3600)
+    raise RuntimeError("the gearbox fell off")
+
+
 class Faulty(gymnasium.Wrapper):
     """CartPole that meets `fault` after `after` steps: always, or once for the file `fuse`."""
 
@@ -101,11 +109,7 @@ class Faulty(gymnasium.Wrapper):
     def step(self, action):
         self.left -= 1
         if self.left == 0 and self.blow():
-            if self.fault == "exit":
-                os._exit(3)
-            if self.fault == "hang":
-                time.sleep(3600)
-            raise RuntimeError("the gearbox fell off")
+            suffer(self.fault)
         return super().step(action)
 
     def blow(self):

@@ -1,7 +1,5 @@
 """Faults in the process that evaluates a run while it trains."""
 
-import os
-import time
 from functools import partial
 
 import pandas as pd
@@ -10,7 +8,7 @@ import pytest
 
 import gmac_dist
 from gmac_dist.distributed import evaluator_actor
-from tests.toys import Toy
+from tests.toys import Toy, suffer
 
 SMALL = {"envs": 2, "rollout": 8, "eval_every": 16, "workers": 1, "quiet": True}
 
@@ -26,11 +24,7 @@ class FailsInEvaluations(Toy):
         if psutil.Process().cmdline()[0].startswith("ray::Evaluator"):
             for fault in sorted(self.faults.iterdir()):
                 fault.unlink()
-                if fault.suffix == ".exit":
-                    os._exit(3)
-                if fault.suffix == ".hang":
-                    time.sleep(3600)
-                raise RuntimeError("the gearbox fell off")
+                suffer(fault.suffix[1:])
         return super().step(action)
 
 
