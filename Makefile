@@ -5,7 +5,9 @@ PIP := $(BIN)/pip install --quiet --constraint constraints.txt --editable
 PYTEST_ON_TWO_CORES := $(BIN)/pytest --numprocesses 2 --dist loadgroup
 # These tests train to a score, or train many times.
 LEARNING := tests/run/test_learning.py tests/selfplay/test_runs.py tests/test_examples.py \
-	tests/run/test_periodic_evaluation.py tests/run/test_remote.py
+	tests/run/test_periodic_evaluation.py tests/run/test_remote.py tests/run/test_infos.py \
+	tests/run/test_warm_start.py tests/envs/test_masks.py tests/envs/test_vector.py \
+	tests/envs/test_grids.py
 # These start many processes or compare speeds, so nothing runs beside them.
 ALONE := tests/cli tests/distributed tests/experiments
 CLUSTERS := tests/clusters

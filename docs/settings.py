@@ -14,11 +14,13 @@ Each setting is a flag (`--target-score 18`), a key in a settings file (`target_
 keyword in Python (`target_score=18`). Those marked * may change when a run is resumed.
 
 The defaults shown are PPO's. Other algorithms have some of their own, and a run's `config.yaml`
-shows the values that it got. Environments with images use the Atari columns, except that outside
-Atari their rewards are normalised rather than clipped."""
+shows the values that it got. Continuous means vectors with continuous actions. Environments with
+images or grids use the Atari columns, except that outside Atari their rewards are normalised
+rather than clipped."""
 
 COLUMNS = {
     "Vectors": ("cpu", False),
+    "Continuous": ("cpu", False),
     "Atari, `cpu`": ("cpu", True),
     "Atari, `gpu`": ("gpu", True),
     "Atari, `paper`": ("paper", True),
@@ -43,7 +45,7 @@ def print_table(title: str, fields: dict, defaults: dict) -> None:
 def main() -> None:
     presets = {
         title: Request.parse({"env": "any", "preset": preset}).resolve(
-            "cpu", images=atari, atari=atari
+            "cpu", images=atari, atari=atari, continuous=title == "Continuous"
         )
         for title, (preset, atari) in COLUMNS.items()
     }

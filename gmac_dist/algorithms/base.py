@@ -68,6 +68,8 @@ class Batch(NamedTuple):
     """`[N, 2 * lstm]`: the LSTM's state at the start of the step's rollout."""
     episode_starts: Tensor
     """`[N]`: whether the step is the first of its episode."""
+    action_masks: Tensor
+    """`[N, A]`: the actions that were allowed. `A` is 0 if the run has no masks."""
 
     def select(self, rows: Tensor) -> "Batch":
         """A batch of only the steps with these indices."""
@@ -117,7 +119,7 @@ class Outputs:
     @cached_property
     def logits(self) -> Tensor:
         """`[N, A]`: the parameters of the action distribution, as in `Policy.logits`."""
-        return self._model.actor.logits(self.features)
+        return self._model.actor.logits(self.features, self._batch.action_masks)
 
     @cached_property
     def critic_loss(self) -> Tensor:
@@ -126,7 +128,8 @@ class Outputs:
 
     @cached_property
     def _evaluated(self) -> tuple[Tensor, Tensor]:
-        return self._model.actor.evaluate_actions(self.features, self._batch.actions)
+        actor, batch = self._model.actor, self._batch
+        return actor.evaluate_actions(self.features, batch.actions, batch.action_masks)
 
 
 class Algorithm(nn.Module, ABC):
@@ -165,7 +168,8 @@ class Algorithm(nn.Module, ABC):
     def defaults(cls, preset: str, images: bool) -> dict[str, Any]:
         """Default values, by name, for the settings that the user does not give.
 
-        `preset` is `"cpu"`, `"gpu"` or `"paper"`. `images` says whether observations hold images.
+        `preset` is `"cpu"`, `"gpu"` or `"paper"`. `images` says whether observations hold images or
+        grids.
         """
         return {}
 
@@ -215,3 +219,8 @@ class Setup:
     own: OwnParts
     algorithm: type[Algorithm]
     eager: bool = False
+
+    @property
+    def ragged(self) -> bool:
+        """Whether a rollout has steps that do not count, so that batches vary in size."""
+        return self.settings.whole_episodes or self.task.skips_steps

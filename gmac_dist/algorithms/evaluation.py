@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from gmac_dist.algorithms.rollout import RolloutBuffer
 from gmac_dist.algorithms.sampler import Sampler
 from gmac_dist.engine.metering import Stopwatch
 from gmac_dist.envs.task import SingleEnv, Task, why_it_cannot_draw
@@ -34,11 +35,9 @@ log = logging.getLogger(__name__)
 
 class _Evaluator(Sampler):
     @torch.no_grad()
-    def steps(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """The raw rewards of each step of a rollout, and whether it ended an episode."""
+    def rollout(self) -> RolloutBuffer:
         with self._generators.active():
-            buffer = self._play(Stopwatch()).buffer
-        return zip(buffer.rewards, buffer.reset, strict=True)
+            return self._play(Stopwatch()).buffer
 
 
 class HeldOutEpisodes:
@@ -52,11 +51,17 @@ class HeldOutEpisodes:
         # favour short ones.
         self._owed = np.array([len(range(e, episodes, len(self._env_ids))) for e in self._env_ids])
         self._by_env: list[list[float]] = [[] for _ in self._env_ids]
+        self._infos: dict[str, list[float]] = {}
         self.cut = self.steps = 0
 
     @property
     def scores(self) -> list[float]:
         return [score for own in self._by_env for score in own]
+
+    @property
+    def info(self) -> dict[str, float]:
+        """The mean of each number from the last info, over the episodes that had it."""
+        return {key: fmean(numbers) for key, numbers in self._infos.items()}
 
     def play(self, policy: Policy, seed: int, threads: int, *, report: bool = False) -> None:
         settings = policy.settings.model_copy(update={"rollout": _ROLLOUT})
@@ -72,12 +77,15 @@ class HeldOutEpisodes:
         owed, playing = self._owed, self._owed > 0
         scores, lengths = np.zeros((2, len(owed)))
         while playing.any():
-            for rewards, ended in evaluator.steps():
-                scores += rewards
-                lengths += 1
+            buffer = evaluator.rollout()
+            for t, ended in enumerate(buffer.reset):
+                scores += buffer.rewards[t]
+                lengths += buffer.used[t]
                 self.steps += len(owed)
                 for env in np.flatnonzero(playing & (ended | (lengths >= self.longest))):
                     self._by_env[env].append(float(scores[env]))
+                    for key, number in buffer.infos.get((int(env), t), {}).items():
+                        self._infos.setdefault(key, []).append(number)
                     owed[env] -= 1
                     self.cut += not ended[env]
                     playing[env] = ended[env] and owed[env] > 0
@@ -95,7 +103,8 @@ def score_policy(
 ) -> dict[str, Any]:
     played = HeldOutEpisodes(task, episodes, longest)
     played.play(policy, seed, usable_cores() if task.spaces.images else 1, report=True)
-    result = {"mean": fmean(played.scores), "std": pstdev(played.scores), "scores": played.scores}
+    scores = played.scores
+    result = {"mean": fmean(scores), "std": pstdev(scores), "scores": scores, "info": played.info}
     return result | {"seed": seed, "cut": played.cut, "max_episode_steps": played.longest}
 
 
@@ -121,7 +130,7 @@ def _pictures(policy: Policy, env: SingleEnv) -> Iterator[np.ndarray]:
         )
     for _ in range(LONGEST_EPISODE):
         yield np.asarray(env.picture())
-        action, lstm_state = policy.step(observation, lstm_state)
+        action, lstm_state = policy.step(observation, lstm_state, action_mask=env.action_mask)
         observation, _, _, done = env.step(action)
         if done:
             break

@@ -54,7 +54,7 @@ class OpenForecasts:
         settled, last = stops.any(0), stops.argmax(0)
         self._waited = np.where(settled, 0, self._waited + length)
 
-        columns = np.flatnonzero(settled)
+        columns = np.flatnonzero(settled & ~(starting & ~rollout.used[0]))
         at = last[columns], columns
         rest = discounts[at] * cut[at] / reward_gain
         own = (field[columns].tolist() for field in (self._predictions, self._gains, self._earned))

@@ -2,13 +2,12 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from statistics import fmean, pstdev
 from time import perf_counter
 from typing import Any
 
 import numpy as np
-from gymnasium.spaces import flatdim
 
 from gmac_dist.algorithms.base import Setup
 from gmac_dist.algorithms.collector import RolloutCollector
@@ -17,14 +16,18 @@ from gmac_dist.algorithms.gradients import ApplyGradients, Gradient, GradientRou
 from gmac_dist.algorithms.rollout import PackedRollout, Steps, concatenate
 from gmac_dist.algorithms.statistics import Measurements
 from gmac_dist.algorithms.update import BACKWARD_ROWS
+from gmac_dist.algorithms.warm_start import warm_start
 from gmac_dist.config import Settings, registry
 from gmac_dist.config.names import is_code
 from gmac_dist.config.resolve import with_batch_for
 from gmac_dist.engine.bfloat16 import HalvedMessage
 from gmac_dist.engine.evaluator import Scores
 from gmac_dist.engine.job import Collector, Job, Needs, UpdateRule
+from gmac_dist.engine.messages import Snapshot
 from gmac_dist.engine.pool import Pool
 from gmac_dist.engine.schedules import ScheduleOptions
+from gmac_dist.engine.tally import Tally
+from gmac_dist.envs.masks import MASK_PLACES
 from gmac_dist.envs.spaces import Spaces
 from gmac_dist.networks.model import ActorCritic
 from gmac_dist.networks.own import OwnParts
@@ -59,7 +62,8 @@ class ActorCriticJob(Setup, Job):
     def network(self) -> str:
         name, layout = self.settings.network, self.spaces.layout
         layers = "convolutions" if is_convolutional(name, layout) else "dense layers"
-        return f"{name}{f', {layers}' * (self.own.network is None)} on {layout.describe()}"
+        masks = f", masked by {MASK_PLACES[source]}" if (source := self.spaces.masks) else ""
+        return f"{name}{f', {layers}' * (self.own.network is None)} on {layout.describe()}{masks}"
 
     @property
     def identity(self) -> str:
@@ -114,12 +118,21 @@ class ActorCriticJob(Setup, Job):
         return RandomPlay(self, num_envs, threads)
 
     def score(self, model: Mapping[str, np.ndarray], steps: int, threads: int) -> Scores:
-        settings = self.settings
-        network = ActorCritic.seeded(self.spaces, settings, self.own).restore(for_acting(model))
-        seed = int(np.random.default_rng([settings.seed, steps]).integers(2**63))
-        episodes = HeldOutEpisodes(self.task, settings.eval_episodes)
-        episodes.play(Policy(network, self.spaces, settings), seed, threads)
-        return Scores(fmean(episodes.scores), pstdev(episodes.scores), episodes.steps)
+        seed = int(np.random.default_rng([self.settings.seed, steps]).integers(2**63))
+        episodes = HeldOutEpisodes(self.task, self.settings.eval_episodes)
+        episodes.play(self.policy(model), seed, threads)
+        scores = episodes.scores
+        return Scores(fmean(scores), pstdev(scores), episodes.steps, episodes.info)
+
+    def policy(self, model: Mapping[str, np.ndarray]) -> Policy:
+        network = ActorCritic.seeded(self.spaces, self.settings, self.own)
+        return Policy(network.restore(for_acting(model)), self.spaces, self.settings)
+
+    def first_snapshot(self) -> Snapshot:
+        rule = self.update_rule("cpu")
+        if self.settings.init_from:
+            warm_start(rule, self.settings, self.spaces)
+        return Snapshot(rule.export(), asdict(Tally()))
 
     def for_workers(self, count: int) -> Job:
         settings = with_batch_for(self.settings, count)
@@ -137,8 +150,8 @@ class ActorCriticJob(Setup, Job):
 
     def _network_bytes(self, steps: int) -> int:
         """The memory of the layers that can grow without bound, and of the per-action outputs."""
-        settings, layout, choices = self.settings, self.spaces.layout, self.spaces.choices
-        outputs = 2 * flatdim(self.spaces.action) if choices is None else int(choices.sum())
+        settings, layout, actions = self.settings, self.spaces.layout, self.spaces.actions
+        outputs = 2 * actions.dimensions + actions.mask_size
         convolutional = is_convolutional(settings.network, layout)
         inputs = layout.vector_size if convolutional else math.prod(layout.input_shape)
         inputs *= self.own.network is None
@@ -162,14 +175,14 @@ class RandomPlay:
     def __init__(self, setup: Setup, num_envs: int, threads: int) -> None:
         self._envs = setup.task.build(num_envs, threads, setup.settings)
         self._envs.reset(np.arange(num_envs))
-        generator, spaces = np.random.default_rng(0), setup.task.spaces
-        self._actions: np.ndarray
-        if spaces.choices is not None:
-            self._actions = generator.integers(
-                spaces.choices, size=(1024, num_envs, *spaces.choices.shape)
-            )
-        else:
-            self._actions = generator.uniform(-1, 1, (1024, num_envs, flatdim(spaces.action)))
+        self._layout, self._masked = setup.task.spaces.actions, bool(setup.task.spaces.masks)
+        generator, layout = np.random.default_rng(0), self._layout
+        choices = generator.integers(
+            layout.choices or 1, size=(1024, num_envs, len(layout.choices))
+        )
+        numbers = generator.uniform(-1, 1, (1024, num_envs, layout.dimensions))
+        both = np.concatenate([choices, numbers], -1) if layout.dimensions else choices
+        self._actions = both.reshape(1024, num_envs, *layout.shape)
 
     def close(self) -> None:
         self._envs.close()
@@ -177,7 +190,10 @@ class RandomPlay:
     def steps_per_second(self, seconds: float) -> float:
         began, rounds = perf_counter(), 0
         while (elapsed := perf_counter() - began) < seconds:
-            self._envs.send(self._actions[rounds % len(self._actions)])
+            if self._masked:
+                self._envs.send(self._layout.first_allowed(self._envs.masks))
+            else:
+                self._envs.send(self._actions[rounds % len(self._actions)])
             self._envs.receive()
             rounds += 1
         return rounds * self._actions.shape[1] / elapsed

@@ -33,7 +33,9 @@ class Steps[Array: (np.ndarray, Tensor)](NamedTuple):
     final_frames: Array  # [S, truncations, ...]
     episode_starts: Array  # [T, B], whether the step is the first of its episode
     lstm_state: Array  # [1, B, 2 H], before the first step
-    used: Array  # [T, B], false for the padding after a whole episode
+    used: Array  # [T, B], false for the padding after a whole episode, and for skipped steps
+    masks: Array  # [T + 1, B, A], the allowed actions. A is 0 without masks.
+    final_masks: Array  # [1, truncations, A], those of the final frames
 
 
 Rollout = Steps[np.ndarray]
@@ -63,7 +65,7 @@ def _padded(rollout: Rollout, length: int) -> Rollout:
     longer = {
         name: np.concatenate([part, np.zeros_like(part, shape=(missing, *part.shape[1:]))])
         for name, part in rollout._asdict().items()
-        if name not in ("final_frames", "lstm_state")
+        if name not in ("final_frames", "final_masks", "lstm_state")
     }
     return rollout._replace(**longer)
 
@@ -92,6 +94,8 @@ def made_up_rollout(model: ActorCritic, task: Task, settings: Settings) -> Rollo
         episode_starts=np.zeros(shape, bool),
         lstm_state=np.zeros((1, num_envs, model.lstm_state_size), np.float32),
         used=np.ones(shape, bool),
+        masks=np.ones((length + 1, num_envs, task.spaces.mask_size), bool),
+        final_masks=np.ones((1, 0, task.spaces.mask_size), bool),
     )
 
 
@@ -118,12 +122,20 @@ def stack_frames(
     return stacks.unsqueeze(-1).view(torch.uint8)
 
 
+class Start(NamedTuple):
+    """The state of B environments before a rollout's first step."""
+
+    frames: np.ndarray  # [S, B, ...]
+    ages: np.ndarray  # [B]
+    episode_starts: np.ndarray  # [B]
+    masks: np.ndarray  # [B, A]
+
+
 class RolloutBuffer:
     """Stores the environments' steps. Shapes are as in `Steps`, and rewards are raw."""
 
-    def __init__(
-        self, length: int, window: np.ndarray, ages: np.ndarray, episode_starts: np.ndarray
-    ) -> None:
+    def __init__(self, length: int, start: Start) -> None:
+        window, ages, episode_starts, masks = start
         self._depth, num_envs = window.shape[:2]
         self.frames = np.empty((length + self._depth, *window.shape[1:]), window.dtype)
         self.ages = np.zeros((length + 1, num_envs), np.uint8)
@@ -131,23 +143,24 @@ class RolloutBuffer:
         self.rewards = np.empty((length, num_envs))
         self.terminated, self.truncated = np.empty((2, length, num_envs), bool)
         self.episode_starts = np.tile(episode_starts, (length + 1, 1))
-        self._finals: dict[tuple[int, int], np.ndarray] = {}
+        self.masks, self.used = (
+            np.tile(masks, (length + 1, 1, 1)),
+            np.ones((length, num_envs), bool),
+        )
+        self.infos: dict[tuple[int, int], dict[str, float]] = {}  # By environment and time.
+        self._finals: dict[tuple[int, int], tuple[np.ndarray, np.ndarray]] = {}
 
     @classmethod
     def joined(cls, buffers: Sequence[Self]) -> Self:
         """Joins consecutive buffers of equal length into one."""
         first, length = buffers[0], len(buffers[0].rewards)
-        whole = cls(
-            length * len(buffers),
-            first.frames[: first._depth],
-            first.ages[0],
-            first.episode_starts[0],
-        )
+        whole = cls(length * len(buffers), first.state_at(0))
         for start, buffer in zip(range(0, len(whole.rewards), length), buffers, strict=True):
-            for name in ("frames", "ages", "rewards", "terminated", "truncated", "episode_starts"):
-                part = getattr(buffer, name)
-                getattr(whole, name)[start : start + len(part)] = part
-            whole._finals |= {(env, start + t): x for (env, t), x in buffer._finals.items()}
+            for name, part in vars(buffer).items():
+                if isinstance(part, np.ndarray):
+                    getattr(whole, name)[start : start + len(part)] = part
+                elif isinstance(part, dict):
+                    getattr(whole, name).update({(e, start + t): x for (e, t), x in part.items()})
         return whole
 
     @property
@@ -155,12 +168,17 @@ class RolloutBuffer:
         """Whether the step was the last of its episode."""
         return self.episode_starts[1:]
 
+    def state_at(self, t: int) -> Start:
+        frames = self.frames[t : t + self._depth].copy()
+        return Start(frames, self.ages[t], self.episode_starts[t], self.masks[t])
+
     def window(self, t: int, columns: slice) -> tuple[Tensor, Tensor]:
         """The frames and ages from which `stack_frames` makes observation `t`."""
         frames, ages = self.frames[t : t + self._depth, columns], self.ages[t : t + 1, columns]
         return torch.from_numpy(frames), torch.from_numpy(ages)
 
-    def record(self, t: int, columns: slice, step: VectorStep) -> None:
+    def record(self, t: int, columns: slice, step: VectorStep, masks: np.ndarray | None) -> None:
+        """`masks` are those of the next step, if the run has any."""
         self.frames[t + self._depth, columns] = step.frames
         if self._depth > 1:
             older = np.minimum(self.ages[t, columns] + 1, self._depth - 1)
@@ -169,14 +187,25 @@ class RolloutBuffer:
         self.terminated[t, columns] = step.terminated
         self.truncated[t, columns] = step.truncated
         self.episode_starts[t + 1, columns] = step.reset
+        if masks is not None:
+            self.masks[t + 1, columns] = masks
+        if step.skipped is not None:
+            self.used[t, columns] = ~step.skipped
+        for row, numbers in step.infos.items():
+            self.infos[columns.start + row, t] = numbers
         for row in step.truncated.nonzero()[0]:
             column = columns.start + row
             history = self.frames[t + 1 : t + self._depth, column]
-            self._finals[column, t] = np.concatenate([history, step.final_frames[row, None]])
+            frames = np.concatenate([history, step.final_frames[row, None]])
+            mask = self.masks[t, column] if step.final_masks is None else step.final_masks[row]
+            self._finals[column, t] = frames, mask[None].copy()
 
-    def final_frames(self) -> np.ndarray:
-        windows = [self._finals[place] for place in sorted(self._finals)]
-        return np.stack(windows, axis=1) if windows else self.frames[: self._depth, :0]
+    def finals(self) -> tuple[np.ndarray, ...]:
+        """The `final_frames` and `final_masks` of `Steps`."""
+        if not self._finals:
+            return self.frames[: self._depth, :0], self.masks[:1, :0]
+        parts = zip(*(self._finals[place] for place in sorted(self._finals)), strict=True)
+        return tuple(np.stack(part, axis=1) for part in parts)
 
 
 class PackedRollout(NamedTuple):

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from gmac_dist.algorithms.forecasts import OpenForecasts
 from gmac_dist.algorithms.outliers import Outliers, largest_rewards
-from gmac_dist.algorithms.rollout import Rollout, RolloutBuffer, noise_frames, stack_frames
+from gmac_dist.algorithms.rollout import Rollout, RolloutBuffer, Start, noise_frames, stack_frames
 from gmac_dist.algorithms.statistics import Measurements, observation_moments
 from gmac_dist.config import Settings
 from gmac_dist.engine.capture import CALLS_UNTIL_CAPTURED, captured
@@ -63,6 +63,7 @@ class Sampler:
         self._keys = keys
         self._act = captured(self._choose_actions, model)
         self._layout, self._stack = task.spaces.layout, task.stack
+        self._mask_size = task.spaces.mask_size
         self._device, self._started, self._unscored = model.device, False, set(env_ids)
         self._scores, self._lengths = np.zeros(len(env_ids)), np.zeros(len(env_ids), int)
         self._outliers = Outliers(task.name, model.normalizer)
@@ -98,7 +99,9 @@ class Sampler:
         model, first_lstm_state = self._model, to_array(self._lstm_state)
         with self._generators.active():
             buffer, keys, features, actions, used, _ = filled = self._play(watch)
-        log_probs, _ = model.actor.evaluate_actions(features, actions)
+        masks = torch.from_numpy(buffer.masks[:-1]).to(self._device) if self._mask_size else None
+        log_probs, _ = model.actor.evaluate_actions(features, actions, masks)
+        final_frames, final_masks = buffer.finals()
         rewards = trained_rewards(buffer.rewards, clipped=self._settings.clip_rewards)
         if self._settings.normalize_rewards:
             largest = largest_rewards(rewards[used])
@@ -108,15 +111,17 @@ class Sampler:
             buffer.ages,
             to_array(actions),
             to_array(log_probs),
-            to_array(model.predict(features, keys.to(features.device))),
+            to_array(model.predict(features, keys.to(features.device), masks)),
             rewards.astype(np.float32),
             buffer.terminated,
             buffer.truncated,
             keys.numpy(),
-            buffer.final_frames(),
+            final_frames,
             buffer.episode_starts[:-1],
             first_lstm_state[None],
             used,
+            buffer.masks,
+            final_masks,
         )
         endings = self._keep_score(filled)
         self._unscored -= {ending.slot for ending in endings}
@@ -153,28 +158,28 @@ class Sampler:
         num_envs, actor, shape = len(self._env_ids), self._model.actor, self._layout.shape
         frame = shape[:-1] if self._stack > 1 else shape
         self._begin(self._keys, [noise_frames(self._layout, (num_envs, *frame))])
-        buffer = RolloutBuffer(1, self._window, self._ages, self._episode_starts)
+        buffer = RolloutBuffer(1, self._start)
         noise = actor.noise(uniform(self._keys, Purpose.ACTION, actor.noise_size))
         for _, columns in self._groups * CALLS_UNTIL_CAPTURED:
             self._decide(buffer, 0, columns, noise[columns])
 
     def _begin(self, keys: Tensor, first: list[np.ndarray]) -> None:
         num_envs = len(keys)
-        self._window = np.repeat(np.concatenate(first)[None], self._stack, axis=0)
-        self._ages, self._episode_starts = np.zeros(num_envs, np.uint8), np.ones(num_envs, bool)
+        window = np.repeat(np.concatenate(first)[None], self._stack, axis=0)
+        masks = np.ones((num_envs, self._mask_size), bool)
+        for envs, columns in self._groups if self._mask_size else ():
+            masks[columns] = envs.masks
+        self._start = Start(window, np.zeros(num_envs, np.uint8), np.ones(num_envs, bool), masks)
         self._lstm_state = torch.zeros(num_envs, self._model.lstm_state_size, device=self._device)
         self._step_keys, self._steps_taken, self._returns = keys, 0, np.zeros(num_envs)
 
     def _play(self, watch: Stopwatch) -> FilledBuffer:
         length, before = self._settings.rollout, self._steps_taken
         keys = derive(self._step_keys, Purpose.STEP, length, before).T.contiguous()
-        buffer = RolloutBuffer(length, self._window, self._ages, self._episode_starts)
+        buffer = RolloutBuffer(length, self._start)
         features, actions = self._fill(buffer, keys, watch)
-        self._window, self._ages = buffer.frames[length:].copy(), buffer.ages[length].copy()
-        self._episode_starts, self._steps_taken = buffer.episode_starts[length], before + length
-        return FilledBuffer(
-            buffer, keys, features, actions, np.ones(keys.shape, bool), length - 1 - before
-        )
+        self._start, self._steps_taken = buffer.state_at(length), before + length
+        return FilledBuffer(buffer, keys, features, actions, buffer.used, length - 1 - before)
 
     def _fill(self, buffer: RolloutBuffer, keys: Tensor, watch: Stopwatch) -> tuple[Tensor, Tensor]:
         actor, features, actions = self._model.actor, [], []
@@ -184,7 +189,8 @@ class Sampler:
             for t in range(len(keys) + 1):
                 for envs, columns in self._groups:
                     if t > 0:
-                        buffer.record(t - 1, columns, envs.receive())
+                        step = envs.receive()
+                        buffer.record(t - 1, columns, step, envs.masks if self._mask_size else None)
                         watch.lap("emulation")
                     if t < len(keys):
                         seen, chosen = self._decide(buffer, t, columns, noise[t, columns])
@@ -200,35 +206,37 @@ class Sampler:
     def _decide(
         self, buffer: RolloutBuffer, t: int, columns: slice, noise: Tensor
     ) -> tuple[Tensor, ...]:
+        inputs = [*buffer.window(t, columns), noise]
+        if self._mask_size:
+            inputs.append(torch.from_numpy(buffer.masks[t, columns]))
         if not self._model.lstm:
-            return self._act(*buffer.window(t, columns), noise)
-        lstm_inputs = (
-            self._lstm_state[columns],
-            torch.from_numpy(buffer.episode_starts[t : t + 1, columns]),
-        )
+            return self._act(*inputs)
+        starts = torch.from_numpy(buffer.episode_starts[t : t + 1, columns])
         features, actions, self._lstm_state[columns] = self._act(
-            *buffer.window(t, columns), noise, *lstm_inputs
+            *inputs, self._lstm_state[columns], starts
         )
         return features, actions
 
     def _choose_actions(
-        self, frames: Tensor, ages: Tensor, noise: Tensor, *lstm_inputs: Tensor
+        self, frames: Tensor, ages: Tensor, noise: Tensor, *more: Tensor
     ) -> tuple[Tensor, ...]:
-        """Features and actions. Given the LSTM state and episode starts, also the next state."""
-        features = self._model(stack_frames(frames, ages)[0])
-        if not lstm_inputs:
-            return features, self._model.actor.sample(features, noise)
-        outputs, lstm_states = self._model.unroll(features.unsqueeze(0), *lstm_inputs)
-        return outputs[0], self._model.actor.sample(outputs[0], noise), lstm_states[0]
+        """Features and actions, and with an LSTM its next state. `_decide` gives the inputs."""
+        model, masks = self._model, more[0] if self._mask_size else None
+        features = model(stack_frames(frames, ages)[0])
+        if not model.lstm:
+            return features, model.actor.sample(features, noise, masks)
+        outputs, lstm_states = model.unroll(features.unsqueeze(0), *more[-2:])
+        return outputs[0], model.actor.sample(outputs[0], noise, masks), lstm_states[0]
 
     def _keep_score(self, filled: FilledBuffer) -> list[EpisodeEnd]:
         buffer, endings = filled.buffer, []
         for t, (rewards, reset) in enumerate(zip(buffer.rewards, buffer.reset, strict=True)):
             self._scores += rewards
-            self._lengths += 1
+            self._lengths += buffer.used[t]
             for column in reset.nonzero()[0]:
                 score, length = float(self._scores[column]), int(self._lengths[column])
-                endings.append(EpisodeEnd(t, self._env_ids[column], score, length))
+                numbers = buffer.infos.get((int(column), t), {})
+                endings.append(EpisodeEnd(t, self._env_ids[column], score, length, numbers))
                 self._scores[column] = self._lengths[column] = 0
         return endings
 
@@ -269,5 +277,6 @@ class EpisodeSampler(Sampler):
     def _keep_score(self, filled: FilledBuffer) -> list[EpisodeEnd]:
         """All episodes count as ending with the chunk. Sorting by length would bias the score."""
         scores, lengths = (filled.buffer.rewards * filled.used).sum(0), filled.used.sum(0)
-        episodes = zip(self._env_ids, scores.tolist(), lengths.tolist(), strict=True)
+        numbers = (filled.buffer.infos.get((e, n - 1), {}) for e, n in enumerate(lengths.tolist()))
+        episodes = zip(self._env_ids, scores.tolist(), lengths.tolist(), numbers, strict=True)
         return [EpisodeEnd(WITH_THE_CHUNK, *episode) for episode in episodes]

@@ -25,7 +25,7 @@ class AllSteps:
 
 
 class UsedSteps(AllSteps):
-    """Selects one episode after another, without the padding of the shorter ones."""
+    """Selects the steps that count, environment by environment."""
 
     def __init__(self, steps: Steps[Tensor]) -> None:
         super().__init__(steps)

@@ -1,5 +1,6 @@
 """A stored run of `gmac train`: loading, evaluating and exporting its policy, and resuming it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
@@ -10,10 +11,11 @@ from gmac_dist.algorithms.train import job_for
 from gmac_dist.config import Request, Resources, Settings
 from gmac_dist.config.consent import Consent, OwnCode
 from gmac_dist.config.names import is_code, split_arguments
-from gmac_dist.config.settings import ADDED_LATER, Values
+from gmac_dist.config.settings import ADDED_LATER, Environment, Values
+from gmac_dist.config.validation import validate
 from gmac_dist.config.values import whole_number
 from gmac_dist.engine.job import Job
-from gmac_dist.envs.lookup import atari_protocol, find_task
+from gmac_dist.envs.lookup import atari_protocol, find_task, with_spaces
 from gmac_dist.envs.task import Task
 from gmac_dist.errors import RefusedError
 from gmac_dist.networks.export import export_onnx
@@ -54,7 +56,8 @@ class StoredPolicy(Stored):
         for role, given in names.items():
             if not _same_code(given, stored := getattr(settings, role)):
                 raise RefusedError(f"The run's {role} is {stored}, and cannot become {given}.")
-        task = self.task()
+        if (task := self.task()).spaces != (spaces := self.checkpoint.spaces):
+            raise RefusedError(f"{task.name} has {task.spaces}, but the run had {spaces}.")
         if (began_in := self.checkpoint.history.get("environment")) not in (None, task.identity):
             raise RefusedError(f"The run began in {began_in}, and cannot go on in {task.identity}.")
         request = Request.parse(settings.model_dump() | changes | names)
@@ -71,6 +74,8 @@ class StoredPolicy(Stored):
         device: str,
         video: str | PathLike[str] | None = None,
         max_episode_steps: int | str | None = None,
+        env_kwargs: Values | str | None = None,
+        info_keys: Sequence[str] | str | None = None,
         **others: Any,
     ) -> dict[str, Any]:
         for name in others:
@@ -80,10 +85,14 @@ class StoredPolicy(Stored):
         if max_episode_steps is not None:
             max_episode_steps = whole_number("max_episode_steps", max_episode_steps, 1)
         self.move_to(device)
-        task = self.task()
+        variant = {"env_kwargs": env_kwargs or {}, "info_keys": info_keys or ()}
+        given = validate(Environment, variant)
+        task, policy = self.task(given.env_kwargs or None), self.policy()
         if video is not None:
             film_episode(self.policy(seed % 2**31), task, Path(video))
-        return score_policy(self.policy(), task, episodes, seed, max_episode_steps)
+        keys = [*self.settings.info_keys, *given.info_keys]
+        policy.settings = policy.settings.model_copy(update={"info_keys": keys})
+        return score_policy(policy, task, episodes, seed, max_episode_steps)
 
     def move_to(self, device: str) -> None:
         """`auto` takes a GPU for images. Other networks are too small to gain from one."""
@@ -93,16 +102,21 @@ class StoredPolicy(Stored):
         settings = self.settings.model_copy(update={} if seed is None else {"seed": seed})
         return Policy(self.model, self.checkpoint.spaces, settings)
 
-    def task(self) -> Task:
-        """The stored environment, or the one that the caller gave in its place."""
-        settings = self.settings
-        parts = settings.env_kwargs, settings.wrappers, self.checkpoint.spaces.image_kinds
-        task = find_task(settings.env, self.consent, *parts)
-        if task.spaces != self.checkpoint.spaces:
-            raise RefusedError(
-                f"{task.name} has {task.spaces}, but the run had {self.checkpoint.spaces}."
-            )
-        return task
+    def task(self, env_kwargs: Values | None = None) -> Task:
+        """The stored environment, or a variant of it that the caller gave in its place.
+
+        It is read as the run has read it from its start, with or without masks.
+        """
+        settings, spaces, consent = self.settings, self.checkpoint.spaces, self.consent
+        if env_kwargs is not None:
+            consent.require_for_env(settings.env, _without(settings.env_kwargs, env_kwargs))
+            consent = replace(consent, env_kwargs=settings.env_kwargs | env_kwargs)
+        keywords = settings.env_kwargs | (env_kwargs or {})
+        task = find_task(settings.env, consent, keywords, settings.wrappers)
+        own = replace(spaces, observation=task.spaces.observation)
+        if task.spaces.action != spaces.action or not own.same_inputs(spaces):
+            raise RefusedError(f"{task.name} has {task.spaces}, but the run had {spaces}.")
+        return with_spaces(task, own)
 
 
 def load(
@@ -149,6 +163,10 @@ def _require_same_kind(settings: Settings, consent: Consent) -> None:
         given, stored = names[role], getattr(settings, role)
         if given != stored and not (is_code(given) and is_code(stored)):
             raise RefusedError(f"The run's {role} is {stored}, and cannot become {given}.")
+
+
+def _without(values: Values, names: Values) -> Values:
+    return {name: value for name, value in values.items() if name not in names}
 
 
 def _same_code(given: str | list[str], stored: str | list[str]) -> bool:

@@ -1,17 +1,20 @@
 """Starting a new run."""
 
+from dataclasses import replace
 from os import PathLike
 from typing import Any
 
 from gymnasium.spaces import Discrete
 
 from gmac_dist.algorithms.job import ActorCriticJob
+from gmac_dist.algorithms.warm_start import with_network_of_source
 from gmac_dist.config import Request, Settings
+from gmac_dist.config.effects import refusal
 from gmac_dist.distributed.backends import Backend
 from gmac_dist.distributed.placement import Planner
 from gmac_dist.engine.job import Job
 from gmac_dist.envs.gym import Factory
-from gmac_dist.envs.lookup import find_task
+from gmac_dist.envs.lookup import find_task, with_spaces
 from gmac_dist.envs.task import Task
 from gmac_dist.errors import RefusedError
 from gmac_dist.networks.own import OwnParts
@@ -33,14 +36,15 @@ def train(
 ) -> Run:
     """Trains an agent, and returns the finished `Run`.
 
-    - `env` is an Atari game, a Gymnasium id, or a function that builds an environment.
+    - `env` is an Atari game, a Gymnasium id, or a function that builds an environment. If that
+      takes `num_envs`, it must build a vector environment.
     - `settings` are the flags of `gmac train`, with underscores. `algo`, `wrappers`, `network` and
       `critic` also take Python objects.
     - `config` is a YAML file of settings, which `settings` override. Code that it names is imported
       only with `trust=True`.
     - `resume=True` continues a run of the same settings in `out`, if there is one.
     - `callback` gets each row of the metrics, about once a second. It stops the run by returning
-      `True`.
+      `True`. The row is a `dict`, and its method `policy()` gives the current `Policy`.
     - `quiet=True` hides the progress display.
 
     Ctrl-C saves the run, and then raises `KeyboardInterrupt`.
@@ -53,7 +57,7 @@ def train(
 def start_run(request: Request, command: Command, *, resume: bool) -> Run:
     if resume and (run := repeat_run(request, command)):
         return run
-    task = task_for(request)
+    task = task_for(request := with_network_of_source(request))
     # Refuses invalid combinations before a cluster is joined.
     request.announce_adjustments(job_for(request, task, "cpu", cores=1).settings)
 
@@ -68,15 +72,29 @@ def start_run(request: Request, command: Command, *, resume: bool) -> Run:
 
 def task_for(request: Request) -> Task:
     given = request.given
-    parts = given.get("env_kwargs", {}), given.get("wrappers", ()), given.get("image_kinds", "all")
+    parts = given.get("env_kwargs", {}), given.get("wrappers", ())
     task = find_task(given["env"], request.consent, *parts)
-    task.try_out(request.resources.worker_timeout)
-    return task
+    reading = {"image_kinds": given.get("image_kinds", "all"), "grids": given.get("grids", True)}
+    task = with_spaces(task, replace(task.spaces, **reading))
+    return task.try_out(request.resources.worker_timeout, masks=given.get("action_masks", True))
 
 
 def settings_for(request: Request, task: Task, device: str, cores: int = 0) -> Settings:
     """`device` is the learner's, which picks the preset unless the request names one."""
-    settings = request.resolve(device, images=task.spaces.images, atari=task.atari, cores=cores)
+    kind = {"images": task.spaces.spatial, "continuous": task.spaces.actions.dimensions > 0}
+    settings = request.resolve(device, atari=task.atari, cores=cores, **kind)
+    if settings.network in ("nature", "impala") and not task.spaces.images:
+        raise RefusedError(
+            f"The {settings.network} network needs images of at least 36 x 36, which "
+            f"{settings.env} does not give. Use --network mlp or gmac."
+        )
+    if settings.lstm and task.skips_steps:
+        raise RefusedError(
+            f"{settings.env} spends a step on each reset, which an LSTM's rollouts cannot leave "
+            "out. Give it the autoreset mode SameStep or Disabled, or leave out its wrappers."
+        )
+    if settings.info_keys and task.threaded:
+        raise RefusedError("--info-keys would have no effect, as the Atari emulator has no info.")
     if settings.critic == "q" and not isinstance(task.spaces.action, Discrete):
         raise RefusedError(
             f"The q critic has an output for each action, and {settings.env}'s actions are not "
@@ -86,7 +104,14 @@ def settings_for(request: Request, task: Task, device: str, cores: int = 0) -> S
 
 
 def ignored_settings(request: Request, settings: Settings, task: Task) -> dict[str, str]:
-    return request.ignored(settings, images=task.spaces.images, atari=task.atari)
+    reasons = request.ignored(settings, images=task.spaces.images, atari=task.atari)
+    if (
+        "action_std" in request.chosen
+        and settings.action_std
+        and not task.spaces.actions.dimensions
+    ):
+        reasons["action_std"] = refusal("action_std", "continuous actions")
+    return reasons
 
 
 def job_for_backend(request: Request, task: Task, backend: Backend) -> ActorCriticJob:

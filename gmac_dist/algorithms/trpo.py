@@ -142,15 +142,15 @@ class TrustRegion(TrainOnRollouts):
         return old_logits, 0.0
 
     def _kl(self, old_logits: Tensor, outputs: Outputs) -> float:
-        return float(self.model.actor.kl_from(old_logits, outputs.features).mean())
+        return float(self.model.actor.kl(old_logits, outputs.logits).mean())
 
     def _fisher(self, batch: Batch, logits: Tensor) -> Product:
         """A function that multiplies a vector by the damped Hessian of the mean KL."""
         order = torch.randperm(len(logits), generator=torch.Generator().manual_seed(0))
         some = order[:_CURVATURE_SAMPLES].to(self.device)
         with cpu_threads(1):
-            features = self.replica.outputs(batch.select(some)).features
-        kl = self.model.actor.kl_from(logits[some], features).mean()
+            moved = self.replica.outputs(batch.select(some)).logits
+        kl = self.model.actor.kl(logits[some], moved).mean()
         gradient = self._gradient(kl, create_graph=True)
         return lambda v: self._gradient(gradient.dot(v)).add_(v, alpha=self.settings.damping)
 

@@ -46,7 +46,8 @@ class Replica:
         model.capturable &= vars(setup.algorithm).get("capturable", False) and not setup.eager
         model.place(device, setup.precision)
         self.flat, self.device = FlatModel(model), model.device
-        self.rows = 1 if settings.whole_episodes else settings.rollout
+        self._ragged = setup.ragged
+        self.rows = 1 if setup.ragged else settings.rollout
         """A batch is a flattened table with this many rows. Each worker has some of its columns."""
         self._estimate = self.captured(self._advantages_and_targets)
 
@@ -60,18 +61,18 @@ class Replica:
         Unless the rollouts are `stale`, the predictions that were made while acting are reused.
         """
         model, steps = self.model, join(rollouts, self.device)
-        chosen = (UsedSteps if self.settings.whole_episodes else AllSteps)(steps)
+        chosen = (UsedSteps if self._ragged else AllSteps)(steps)
         observations = chosen.observations()
         predictions = steps.predictions
-        log_probs = steps.log_probs
+        log_probs, masks = steps.log_probs, steps.masks[:-1]
         states = first_states = steps.lstm_state.expand(len(log_probs), -1, -1)
         by_action = isinstance(model.critic, ActionCritic) and self.settings.critic_target == "td"
         # Bootstrapping needs the LSTM's state after each step.
         if stale or by_action or model.lstm:
             features = chosen.table(self._features(observations))
             features, states = model.unroll(features, steps.lstm_state[0], steps.episode_starts)
-            predictions = model.predict(features, steps.keys)
-            log_probs, _ = model.actor.evaluate_actions(features, steps.actions)
+            predictions = model.predict(features, steps.keys, masks)
+            log_probs, _ = model.actor.evaluate_actions(features, steps.actions, masks)
         rewards = steps.rewards * model.normalizer.reward_gain
         advantages, targets, returns, errors, metrics = self._estimate(
             rewards,
@@ -87,8 +88,8 @@ class Replica:
         if self.settings.has_critic:
             metrics["explained_variance"] = explained_variance(*map(chosen.flat, (errors, returns)))
         fields = steps.actions, rewards, steps.log_probs, log_probs, advantages, targets
-        fields_of_lstm = first_states, steps.episode_starts
-        return Batch(observations, *map(chosen.flat, (*fields, *fields_of_lstm))), metrics
+        context = first_states, steps.episode_starts, masks
+        return Batch(observations, *map(chosen.flat, (*fields, *context))), metrics
 
     def backward(self, batch: Batch) -> dict[str, Tensor]:
         """Leaves the gradient of the algorithm's loss in `flat.gradient`, and returns metrics."""
@@ -113,8 +114,7 @@ class Replica:
     def captured[Result](
         self, step: Callable[..., Result], changes: Sequence[Tensor] = ()
     ) -> Callable[..., Result]:
-        fixed_shapes = not self.settings.whole_episodes
-        return captured(step, self.model, changes=changes, fixed_shapes=fixed_shapes)
+        return captured(step, self.model, changes=changes, fixed_shapes=not self._ragged)
 
     def _loss(self, batch: Batch) -> Tensor:
         algorithm, outputs = self.algorithm, self.outputs(batch)
@@ -178,20 +178,24 @@ class Replica:
         """The critic's prediction for the state that each step led to, before any reset."""
         depth = len(steps.final_frames)
         stacks = stack_frames(steps.frames[-depth:], steps.ages[-1:])[0]
-        last = self._predict_next(stacks, steps.keys[-1], states[-1])
+        last = self._predict_next(stacks, steps.masks[-1], steps.keys[-1], states[-1])
         following = torch.cat([predictions[1:], last.unsqueeze(0)])
         if steps.final_frames.numel():
             cut = steps.truncated.T
             ages = (steps.ages[:-1].T[cut] + 1).clamp(max=depth - 1)
             finals = stack_frames(steps.final_frames, ages.unsqueeze(0)).squeeze(0)
             before = steps.keys.T[cut], states.transpose(0, 1)[cut]
-            following.transpose(0, 1)[cut] = self._predict_next(finals, *before)
+            following.transpose(0, 1)[cut] = self._predict_next(
+                finals, steps.final_masks[0], *before
+            )
         return following
 
-    def _predict_next(self, observations: Tensor, keys: Tensor, lstm_state: Tensor) -> Tensor:
+    def _predict_next(
+        self, observations: Tensor, masks: Tensor, keys: Tensor, lstm_state: Tensor
+    ) -> Tensor:
         """Predicts for states not yet acted in. `keys` are those of the steps that led there."""
         features, _ = self.model.step_lstm(self._features(observations), lstm_state)
-        return self.model.predict(features, child(keys, Purpose.SUCCESSOR))
+        return self.model.predict(features, child(keys, Purpose.SUCCESSOR), masks)
 
     def _features(self, observations: Tensor) -> Tensor:
         parts = observations.split(_FORWARD_ROWS[self.device.type])

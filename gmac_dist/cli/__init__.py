@@ -41,6 +41,7 @@ def completion(shell: str) -> None:
 _COMMANDS: dict[str, tuple[Callable[[ArgumentParser], None], Callable[..., int | None]]] = {
     "train": (training.train_arguments, training.train),
     "resume": (training.resume_arguments, training.resume),
+    "status": (stored.status_arguments, stored.status),
     "eval": (stored.evaluate_arguments, stored.evaluate),
     "inspect": (stored.inspect_arguments, stored.inspect),
     "export": (stored.export_arguments, stored.export),

@@ -22,7 +22,7 @@ def compare_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--shard", default="0/1", metavar="I/N", help="Do only part I of N, as in a job array."
     )
-    parser.add_argument("--dry-run", action="store_true", help="List the runs, and start none.")
+    parser.add_argument("--dry-run", action="store_true", help="Only show the plan and its time.")
     add_report_arguments(parser)
     add_config(parser)
     add_settings(parser)
@@ -33,7 +33,6 @@ def compare(
     vary: list[str],
     seeds: str,
     episodes: str,
-    reach: float | None,
     shard: str,
     dry_run: bool,
     config: str | None,
@@ -41,12 +40,14 @@ def compare(
     **flags: Any,
 ) -> int:
     """Compare settings over several seeds. The same command again continues where it stopped."""
+    shown = {name: flags.pop(name) for name in ("reach", "rank_by", "labels", "order")}
     request = Request.parse(flags | {"env": names[0]}, config, trust=trust)
     with (interrupts := Interrupts()).caught():
         from gmac_dist.analysis.experiments.compare import Comparison
+        from gmac_dist.analysis.experiments.presentation import Presentation
 
         comparison = Comparison(names, vary, seeds, episodes, request)
-        return min(1, comparison.run(interrupts, shard, reach, dry_run))
+        return min(1, comparison.run(interrupts, shard, Presentation.parse(**shown), dry_run))
 
 
 def scale_arguments(parser: ArgumentParser) -> None:
@@ -111,13 +112,13 @@ def report_arguments(parser: ArgumentParser) -> None:
     )
 
 
-def report(
-    paths: list[Path], out: Path | None, episodes: str, reach: float | None, trust: bool
-) -> None:
+def report(paths: list[Path], out: Path | None, episodes: str, trust: bool, **shown: Any) -> None:
     """Build the report of gmac compare from existing runs and studies."""
     from gmac_dist.analysis.experiments.comparison_report import report_on
+    from gmac_dist.analysis.experiments.presentation import Presentation
 
-    print(report_on(paths, out, whole_number("episodes", episodes, least=1), reach, trust))
+    count = whole_number("episodes", episodes, least=1)
+    print(report_on(paths, out, count, Presentation.parse(**shown), trust))
 
 
 def study_arguments(parser: ArgumentParser) -> None:

@@ -16,6 +16,8 @@ _HINTS = {
     "critic": "|".join(CRITICS),
     "env_kwargs": "KEY=VALUE,...",
     "include": "PATH,...",
+    "info_keys": "A,B",
+    "init_from": "DIR",
     "network": "|".join(NETWORK_NAMES),
     "out": "DIR",
     "records": "FILE",
@@ -94,6 +96,12 @@ def add_report_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--reach", type=float, metavar="SCORE", help="Report the time to this score."
     )
+    text = "Use is_success, or one of --info-keys, in the score's place."
+    parser.add_argument("--rank-by", metavar="KEY", help=text)
+    text = "Names for the arms in the report, one for each."
+    parser.add_argument("--labels", default="", metavar="A,B", help=text)
+    text = "The arms to show first, by their labels."
+    parser.add_argument("--order", default="", metavar="B,A", help=text)
 
 
 def value_hint(name: str, kind: Any) -> str:

@@ -33,6 +33,10 @@ def evaluate_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--video", metavar="FILE", help="Also record one episode as an .mp4 file.")
     text = "Cut longer episodes (27,000, or the environment's own limit if that is higher)."
     parser.add_argument("--max-episode-steps", metavar="N", help=text)
+    text = "Play a variant of the environment, with these arguments changed."
+    parser.add_argument("--env-kwargs", metavar="KEY=VALUE,...", help=text)
+    text = "More numbers to take from each episode's last info."
+    parser.add_argument("--info-keys", metavar="A,B", help=text)
     add_simulations(parser)
     parser.add_argument(
         "--json", dest="as_json", action="store_true", help="Print mean, std and scores as JSON."
@@ -57,6 +61,7 @@ def _describe_scores(result: dict[str, Any]) -> str:
         f"Score {result['mean']:,.1f} ± {result['std']:,.1f} over {len(scores)} episodes "
         f"(from {min(scores):,.1f} to {max(scores):,.1f}), "
         f"with the weights of step {result['steps']:,}{cut if result['cut'] else ''}"
+        + "".join(f"\nMean {key}: {mean:,.4g}" for key, mean in result["info"].items())
     )
 
 
@@ -68,6 +73,19 @@ def _describe_games(result: dict[str, Any]) -> str:
     )
     heading = f"With {result['simulations']} simulations per move, at step {result['steps']:,}"
     return "\n".join([heading, *lines])
+
+
+def status_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("path", metavar="DIR", help="The run folder, or its s3:// URL.")
+    parser.add_argument("--json", dest="as_json", action="store_true", help="Print it as JSON.")
+
+
+def status(path: str, as_json: bool) -> None:
+    """Show a run's progress and its workers' health, while it goes on or afterwards."""
+    from gmac_dist.run.status import describe_status, read_status
+
+    found = read_status(path)
+    print(json.dumps(found) if as_json else describe_status(found))
 
 
 def inspect_arguments(parser: ArgumentParser) -> None:

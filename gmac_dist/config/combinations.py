@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from gmac_dist.config.settings import Resources, Settings
 
 
-def method_conflicts(settings: Settings, images: bool) -> Iterator[str]:
+def method_conflicts(settings: Settings) -> Iterator[str]:
     yield from _of_batches(settings)
     yield from _of_targets(settings)
-    yield from _of_networks(settings, images)
+    yield from _of_networks(settings)
 
 
 def machine_conflicts(envs: int, resources: Resources) -> Iterator[str]:
@@ -57,12 +57,7 @@ def _of_targets(settings: Settings) -> Iterator[str]:
         )
 
 
-def _of_networks(settings: Settings, images: bool) -> Iterator[str]:
-    if settings.network in ("nature", "impala") and not images:
-        yield (
-            f"The {settings.network} network needs images of at least 36 x 36, which "
-            f"{settings.env} does not give. Use --network mlp or gmac."
-        )
+def _of_networks(settings: Settings) -> Iterator[str]:
     if settings.lstm and (settings.torsos == "separate" or settings.whole_episodes):
         yield (
             "An LSTM sits on a shared torso and trains on rollouts, which rules out trpo, "

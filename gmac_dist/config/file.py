@@ -11,7 +11,7 @@ from gmac_dist.errors import RefusedError
 
 DEEPEST = 8
 MAX_BYTES = 64 * 1024
-_NESTED = ("env_kwargs", "algo_settings", "wrappers", "stragglers", "include")
+_NESTED = ("env_kwargs", "algo_settings", "wrappers", "info_keys", "stragglers", "include")
 _NO_BREAK = "\N{NO-BREAK SPACE}".encode()
 # Editors indent with tabs and web pages paste no-break spaces, and YAML takes neither.
 _ODD_SPACES = re.compile(rb"(?m)^(?:[ \t]|%b)+|:%b" % (_NO_BREAK, _NO_BREAK))

@@ -92,14 +92,19 @@ class Request:
             )
         return kind, keywords
 
-    def resolve(self, device: str, *, images: bool, atari: bool, cores: int = 0) -> Settings:
+    def resolve(
+        self, device: str, *, images: bool, atari: bool, continuous: bool = False, cores: int = 0
+    ) -> Settings:
         """Fill in the preset for a learner on `device`, and refuse senseless combinations.
 
         Given the `cores` that workers can use, the number of environments follows them.
         """
         preset = self.given.get("preset", "gpu" if device == "cuda" else "cpu")
         algorithm, keywords = self.algorithm()
-        defaults = _common_defaults(preset, images, atari) | algorithm.defaults(preset, images)
+        defaults = _common_defaults(preset, images, atari)
+        if continuous and preset != "paper":
+            defaults |= self._continuous_defaults(images)
+        defaults |= algorithm.defaults(preset, images)
         require_known(Settings, defaults)
         defaults |= self._implied(defaults)
         if preset != "paper":
@@ -112,7 +117,7 @@ class Request:
             one_round = {"minibatch": None, "normalize_advantages": False}
             settings = settings.model_copy(update=one_round | self.given)
         settings = settings.model_copy(update=self._batch_shape(settings, batch_rule))
-        conflicts = chain(algorithm.refusals(settings), method_conflicts(settings, images))
+        conflicts = chain(algorithm.refusals(settings), method_conflicts(settings))
         for reason in chain(conflicts, machine_conflicts(settings.envs, self.resources)):
             raise RefusedError(reason)
         return settings
@@ -142,6 +147,13 @@ class Request:
                 f"The batch is rounded up to {settings.envs} envs x {settings.rollout} steps = "
                 f"{settings.batch}, from {self.given['batch']}."
             )
+
+    def _continuous_defaults(self, images: bool) -> Values:
+        """With wider first actions, HalfCheetah falls on its back and learns to run there."""
+        values: Values = {"action_std": 0.37}
+        if not (images or self.given.get("lstm") or is_code(self.given.get("network", ""))):
+            values |= {"optimizer": "muon", "torsos": "separate"}
+        return values
 
     def _implied(self, defaults: Values) -> Values:
         """Defaults that follow from what was given."""

@@ -15,6 +15,8 @@ from gmac_dist.config.values import (
     Numbers,
     Paths,
     Real,
+    RunLocation,
+    Words,
     one_of,
 )
 
@@ -103,6 +105,10 @@ class Method(Group):
     """One network with two heads, or one each for actor and critic."""
     lstm: Count = Field(0, ge=0, le=8192)
     """Units of an LSTM after the torso. Its state resets with each episode. 0 means no LSTM."""
+    action_std: Real | None = Field(None, gt=0)
+    """The first standard deviation of continuous actions. With none, it depends on the state."""
+    init_from: RunLocation = None
+    """Another run's folder or s3:// URL, whose weights and normalisers this run starts from."""
     seed: Count = Field(0, ge=0, lt=2**63)
     """Seeds the weights, the environments and all sampling."""
 
@@ -114,6 +120,10 @@ class Environment(Group):
     """Plain arguments for the environment, such as "size=8, mode='hard'"."""
     wrappers: CodeNames = []
     """Gymnasium wrappers, innermost first, each as module:name or module:name(arguments)."""
+    action_masks: bool = True
+    """Obey the environment's action masks, if it has any."""
+    info_keys: Words = []
+    """Numbers to record from each episode's last info. is_success is always recorded."""
 
 
 class Limits(Group):
@@ -214,6 +224,8 @@ class Preprocessing(Group):
 
     image_kinds: Annotated[Literal["all", "uint8"], AnyCase] = "all"
     """Which observations count as images. uint8 excludes other types and colour frame stacks."""
+    grids: bool = True
+    """Give convolutions to boards and maps that are too small for images, such as MinAtar's."""
     normalize_observations: bool = True
     """Centre and scale observations by running statistics."""
     normalize_rewards: bool = True
@@ -372,5 +384,10 @@ ADDED_LATER: dict[str, object] = {
     "eval_every": None,
     "eval_share": None,
     "eval_episodes": 10,
+    "action_std": None,
+    "init_from": None,
+    "action_masks": False,
+    "info_keys": [],
+    "grids": False,
 }
 """Settings that a stored run may lack, with the values that give what it did without them."""

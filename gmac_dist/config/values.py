@@ -59,6 +59,11 @@ def _paths(value: Any) -> list[str]:
     return [part for part in parts if not means_nothing(part)]
 
 
+def _run_location(value: Any) -> str | None:
+    text = str(value).strip()
+    return None if value is None or means_nothing(text) else text
+
+
 def _lower_case(value: Any) -> Any:
     return value.strip().lower().replace("_", "-") if isinstance(value, str) else value
 
@@ -111,4 +116,6 @@ Count = Annotated[int, BeforeValidator(_count)]
 Real = Annotated[float, BeforeValidator(_not_a_flag)]
 Numbers = Annotated[tuple[Annotated[Count, Field(ge=0)], ...], BeforeValidator(_listed)]
 Paths = Annotated[tuple[str, ...], BeforeValidator(_paths)]
+Words = Annotated[list[str], BeforeValidator(_paths)]
+RunLocation = Annotated[str | None, BeforeValidator(_run_location)]
 AnyCase = BeforeValidator(_lower_case)

@@ -35,7 +35,7 @@ class AggregatorHandle:
         self._unclaimed = self._open = 0
         learner = ray.get_runtime_context().current_actor
         arguments = bundle, self.allocation, pack, learner, actor_id
-        self.actor: Any = spawn(AggregatorActor, self.allocation, *arguments)
+        self.actor: Any = spawn(AggregatorActor, "aggregator", self.allocation, *arguments)
         self.actor.report_for_ever.remote()
 
     def send(self, weights: Any, requests: list[tuple[WorkerHandle, Any]]) -> None:

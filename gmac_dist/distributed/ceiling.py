@@ -40,7 +40,9 @@ def environment_ceiling(
     check: Check,
 ) -> float:
     """Steps per second of `num_envs` environments in each worker, with random actions."""
-    actors: list[Any] = [spawn(_RandomPlayActor, allocation) for allocation in allocations]
+    actors: list[Any] = [
+        spawn(_RandomPlayActor, "random-play", allocation) for allocation in allocations
+    ]
     try:
         pairs = zip(actors, allocations, strict=True)
         for ref in [actor.start.remote(bundle, own, num_envs) for actor, own in pairs]:

@@ -48,7 +48,9 @@ class RemoteEvaluator:
         self._actor: Any = None
 
     def start(self, model: Mapping[str, np.ndarray], steps: int) -> None:
-        self._actor = self._actor or spawn(EvaluatorActor, self._allocation, max_concurrency=2)
+        self._actor = self._actor or spawn(
+            EvaluatorActor, "evaluator", self._allocation, max_concurrency=2
+        )
         self._ref: ObjectRef = self._actor.score.remote(
             self._bundle, self._allocation, model, steps
         )

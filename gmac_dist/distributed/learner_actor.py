@@ -76,7 +76,7 @@ class RemoteLearner:
 
     def __init__(self, placement: Placement, check: Check) -> None:
         self._placement, self._check = placement, check
-        self._actor, self._unanswered = spawn(LearnerActor, placement.learner), False
+        self._actor, self._unanswered = spawn(LearnerActor, "learner", placement.learner), False
 
     def start(
         self,

@@ -1,12 +1,15 @@
 """Keeps a run supplied with workers. It replaces lost ones, or moves their environments."""
 
+from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from itertools import count
 from time import monotonic
 from typing import Any
 
 import ray
 from ray import ObjectRef
+from ray.exceptions import RayError
 
 from gmac_dist.config import Resources
 from gmac_dist.distributed.aggregator_handle import AggregatorHandle, Aggregators
@@ -66,7 +69,7 @@ class Supervisor:
         self._aggregators = Aggregators(
             job.schedule, placement.learner.node, self._bundle, self._inbox, self._actor_ids
         )
-        self._log = PoolLog()
+        self._log, self._restarts = PoolLog(), Counter[int]()
         self._said: set[str] = set()  # Several workers may give the same notice.
         self._closing: tuple[list[ObjectRef], float] | None = None
         self._had_workers_at = self._looked_at = self._listening_since = monotonic()
@@ -103,8 +106,10 @@ class Supervisor:
     def describe(self) -> list[dict[str, Any]]:
         return [
             vars(handle.allocation)
-            | {"pid": handle.pid, "slots": len(handle.assignment.env_ids) * handle.ready}
-            for handle in self._handles.values()
+            | {"number": number, "pid": handle.pid, "restarts": self._restarts[number]}
+            | {"first_slot": handle.assignment.env_ids.start}
+            | {"slots": len(handle.assignment.env_ids) * handle.ready}
+            for number, handle in self._handles.items()
         ]
 
     def take_log(self) -> PoolLog:
@@ -211,10 +216,12 @@ class Supervisor:
             self._remove(handle.number, "its node is gone.")
         elif failure.raised is None:
             self._lose(handle.number, "died", failure.detail, "killed")
-        elif failure.fatal:
-            raise failure.fatal from None
         else:
-            ray.wait([handle.actor.close.remote()], timeout=_LISTENING_SECONDS)
+            with suppress(RayError):
+                closed: ObjectRef = handle.actor.close.remote()
+                self._log.printed += ray.get(closed, timeout=_LISTENING_SECONDS)
+            if failure.fatal:
+                raise failure.fatal from None
             self._lose(handle.number, f"raised {failure.raised}", failure.detail, "failed")
 
     def _start(
@@ -225,7 +232,7 @@ class Supervisor:
         timeout: float,
         early_failures: int = 0,
     ) -> None:
-        actor, actor_id = spawn(WorkerActor, allocation), next(self._actor_ids)
+        actor, actor_id = spawn(WorkerActor, f"worker-{number}", allocation), next(self._actor_ids)
         handle = self._handles[number] = WorkerHandle(
             number, allocation, assignment, actor, actor_id, self._inbox, timeout, early_failures
         )
@@ -280,6 +287,7 @@ class Supervisor:
             handle.early_failures + 1 if handle.worked_for < _EARLY_FAILURE_SECONDS[kind] else 0
         )
         if early_failures < _MOST_EARLY_FAILURES:
+            self._restarts[number] += 1
             self._balancer.restart(handle.assignment)
             self._start(
                 number, handle.allocation, handle.assignment, handle.timeout, early_failures

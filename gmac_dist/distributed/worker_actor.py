@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from time import monotonic, sleep
 from typing import Any
+from uuid import uuid4
 
 import ray
 from ray.actor import ActorHandle
@@ -18,6 +19,7 @@ from gmac_dist.distributed.placement import Allocation
 from gmac_dist.distributed.transport import Delivery, Receipt, unpacked
 from gmac_dist.engine.bfloat16 import HalvedMessage
 from gmac_dist.engine.messages import Chunk, Reply, Weights
+from gmac_dist.engine.output import LoggedOutput
 from gmac_dist.engine.worker import Worker
 from gmac_dist.heartbeat import CancelledError, heartbeat
 from gmac_dist.machine import keep_freed_memory, usable_cores
@@ -71,7 +73,11 @@ class Reporter:
             reported = count
 
 
-def spawn(actor_class: Any, allocation: Allocation, *arguments: Any, **options: Any) -> ActorHandle:
+def spawn(
+    actor_class: Any, role: str, allocation: Allocation, *arguments: Any, **options: Any
+) -> ActorHandle:
+    """Ray's dashboard lists it by its `role`. A suffix makes the name unique, as Ray demands."""
+    options["name"] = f"gmac-{role}-{uuid4().hex[:8]}"
     options |= {"num_cpus": allocation.cpus, "num_gpus": allocation.gpus}
     options |= pinned_to(allocation.node)
     # Reporting every call to the dashboard would add to each round trip.
@@ -99,8 +105,8 @@ class WorkerActor:
         actor_id: int,
     ) -> int:
         self._id, self._reporter, self._notices = actor_id, Reporter(learner, actor_id), Notices()
-        self._job = bundle.open()
-        self._worker = Worker(self._job, allocation.device, apply_allocation(allocation), delay)
+        output, self._job, threads = LoggedOutput(), bundle.open(), apply_allocation(allocation)
+        self._worker = Worker(self._job, allocation.device, threads, delay, output)
         return os.getpid()
 
     def assign(self, env_ids: range, generation: int) -> None:
@@ -126,6 +132,9 @@ class WorkerActor:
             self._job, [(self._id, result)], {self._id: Receipt.of(result)}, pack=pack
         )
 
-    def close(self) -> None:
-        if hasattr(self, "_worker"):
-            self._worker.close()
+    def close(self) -> str:
+        """Returns what its environments have printed since its last chunk."""
+        if not hasattr(self, "_worker"):
+            return ""
+        self._worker.close()
+        return self._worker.take_printed()

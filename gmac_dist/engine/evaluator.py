@@ -10,6 +10,7 @@ class Scores(NamedTuple):
     mean: float
     std: float
     played: int  # The steps that the evaluation took.
+    info: Mapping[str, float] = {}  # The mean of each number from the episodes' last info.
 
 
 class Scorer(Protocol):

@@ -16,6 +16,7 @@ from gmac_dist.engine.pool import Pool
 from gmac_dist.engine.schedules import ScheduleOptions
 from gmac_dist.engine.tally import Tally
 from gmac_dist.envs.spaces import Spaces
+from gmac_dist.errors import RefusedError
 
 Chunks = Sequence[tuple[int, Chunk]]  # By worker, in environment order.
 Metrics = dict[str, float]
@@ -172,6 +173,10 @@ class Job(ABC):
     def score(self, model: Mapping[str, np.ndarray], steps: int, threads: int) -> Scores:
         """A `Scorer`, for jobs whose settings can evaluate."""
         raise NotImplementedError
+
+    def policy(self, model: Mapping[str, np.ndarray]) -> Any:
+        """What plays with these weights, for a callback."""
+        raise RefusedError("Only a callback of train or resume can get the policy.")
 
     def files(self) -> dict[str, bytes]:
         """Inputs that the run folder must keep, by name."""

@@ -12,6 +12,7 @@ from typing import Any, Protocol
 import numpy as np
 import torch
 
+from gmac_dist.engine.env_activity import EnvActivity
 from gmac_dist.engine.job import Chunks, Job, Metrics
 from gmac_dist.engine.messages import Chunk, Episode, Snapshot, Staleness, Weights
 from gmac_dist.engine.metering import gpu_busy_share, peak_gpu_memory_mb
@@ -38,6 +39,7 @@ class Progress:
     first_step_at: float | None = None
     stopped_by: str | None = None
     notices: list[str] = field(default_factory=list)
+    printed: str = ""
     workers: list[dict[str, Any]] = field(default_factory=list)
     peak_memory_mb: dict[str, float] = field(default_factory=dict)
     hardware: dict[str, Any] = field(default_factory=dict)  # The learner's.
@@ -76,6 +78,7 @@ class Learner:
         self._unreported: Progress | None = None
         self._last_update_at: float | None = None
         self._first_step_at: float | None = None
+        self._activity = EnvActivity(job.settings.envs)
         self._memory_mb = {"worker": 0.0, "worker_gpu": 0.0}
         self._hardware = {
             "cpu": cpu_name(),
@@ -145,6 +148,7 @@ class Learner:
                 self._first_step_at = polled_at
             if arrivals.dropped:
                 self._tally.dropped_steps += sum(chunk.steps for chunk in arrivals.dropped)
+                self._activity.count(arrivals.dropped, self._tally.updates)
                 self._record(arrivals.dropped, monotonic() - origin, progress)
             if arrivals.batch:
                 self._update(arrivals.batch, progress)
@@ -164,6 +168,7 @@ class Learner:
         staleness = [
             tally.updates - chunk.version for chunk in chunks for _ in range(chunk.workers)
         ]
+        self._activity.count(chunks, tally.updates)
         tally.count_update(staleness)
         self._time_update(steps := sum(chunk.steps for chunk in chunks))
         progress.updates.append({"lr": lr, "staleness": fmean(staleness)} | metrics)
@@ -182,6 +187,7 @@ class Learner:
         progress.episodes += self._tally.count(chunks, seconds)
         progress.restarted_slots += sum(len(c.env_ids) for c in chunks if c.notes.restarted)
         for chunk in chunks:
+            progress.printed += chunk.printed
             for name, size in (
                 ("worker", chunk.peak_memory_mb),
                 ("worker_gpu", chunk.peak_gpu_memory_mb),
@@ -196,7 +202,11 @@ class Learner:
         progress.tally, progress.notices = deepcopy(tally), log.notices
         progress.first_step_at, progress.stopped_by = self._first_step_at, self._stopped_by()
         progress.diagnostics = self._rule.diagnose()
-        progress.workers, progress.hardware = self._pool.describe(), self._hardware
+        progress.printed += log.printed
+        self._activity.mark()
+        progress.hardware, progress.workers = self._hardware, self._pool.describe()
+        for worker in progress.workers:
+            worker |= self._activity.of(worker["first_slot"], worker["slots"])
         progress.peak_memory_mb = self._memory_mb | {
             "learner": peak_memory_mb(),
             "learner_gpu": peak_gpu_memory_mb(self._rule.device),

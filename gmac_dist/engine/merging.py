@@ -48,4 +48,5 @@ def _one_chunk(job: Job, chunks: Sequence[Chunk], payload: object) -> Chunk:
         peak_gpu_memory_mb=max(chunk.peak_gpu_memory_mb for chunk in chunks),
         notices=[notice for chunk in chunks for notice in chunk.notices],
         workers=len(chunks),
+        printed="".join(chunk.printed for chunk in chunks),
     )

@@ -38,6 +38,7 @@ class EpisodeEnd(NamedTuple):
     slot: int
     score: float
     length: int
+    info: Mapping[str, float] = {}  # The numbers that the run keeps from the last info.
 
 
 @dataclass
@@ -64,6 +65,7 @@ class Chunk:
     peak_gpu_memory_mb: float = 0.0
     notices: Sequence[str] = ()  # What its worker has logged in another process.
     workers: int = 1  # How many workers' chunks are merged in it.
+    printed: str = ""  # What its environments have printed or warned of.
 
 
 class Episode(NamedTuple):
@@ -72,6 +74,7 @@ class Episode(NamedTuple):
     slot: int
     score: float
     length: int
+    info: Mapping[str, float] = {}
 
 
 class Staleness(NamedTuple):

@@ -18,6 +18,7 @@ class PoolLog:
     lost: int = 0
     slot_moves: int = 0
     notices: list[str] = field(default_factory=list)
+    printed: str = ""  # By environments that failed before their chunk was sent.
 
 
 class Pool(Protocol):

@@ -25,6 +25,7 @@ class Tally:
     generation: int = 0
     staleness_counts: list[int] = field(default_factory=list)  # Chunks trained on, by age.
     recent_scores: list[float] = field(default_factory=list)
+    recent_infos: dict[str, list[float]] = field(default_factory=dict)  # By key.
     # The environments that have not finished an episode since their restart.
     unscored_slots: list[int] = field(default_factory=list)
     timed_steps: int = 0  # Trained on after warm-up, in `timed_seconds`.
@@ -52,6 +53,9 @@ class Tally:
         self.steps += steps
         self.episodes += len(episodes)
         self.recent_scores = [*self.recent_scores, *(e.score for e in episodes)][-SCORE_WINDOW:]
+        for episode in episodes:
+            for key, number in episode.info.items():
+                self.recent_infos[key] = [*self.recent_infos.get(key, ()), number][-SCORE_WINDOW:]
         return episodes
 
     def count_update(self, staleness: Sequence[int]) -> None:
@@ -67,6 +71,10 @@ class Tally:
 
     def score(self, window: int = SCORE_WINDOW) -> float | None:
         return fmean(self.recent_scores[-window:]) if self.recent_scores else None
+
+    def info(self, window: int = SCORE_WINDOW) -> dict[str, float]:
+        """The mean of each number from `info`, over the last episodes that had it."""
+        return {key: fmean(numbers[-window:]) for key, numbers in self.recent_infos.items()}
 
     @property
     def steps_per_second(self) -> float | None:

@@ -10,6 +10,7 @@ from typing import Any
 from gmac_dist.engine.job import Job
 from gmac_dist.engine.messages import Chunk, Reply, Weights
 from gmac_dist.engine.metering import Meter, Stopwatch, peak_gpu_memory_mb
+from gmac_dist.engine.output import CopiedOutput, Output
 from gmac_dist.engine.pool import PoolLog, split_envs
 from gmac_dist.heartbeat import heartbeat
 from gmac_dist.machine import peak_memory_mb
@@ -18,25 +19,35 @@ _LONGEST_NAP = 0.5  # Seconds.
 
 
 class Worker:
-    def __init__(self, job: Job, device: str, threads: int, delay: float = 0.0) -> None:
+    def __init__(
+        self, job: Job, device: str, threads: int, delay: float = 0.0, output: Output | None = None
+    ) -> None:
         """`delay` is the seconds per chunk that make this worker a straggler."""
         self._collector, self._delay = job.collector(device, threads), delay
-        self._watch = Stopwatch()
+        self._watch, self._output, self._env_ids = Stopwatch(), output or CopiedOutput(), range(0)
 
     def assign(self, env_ids: range, generation: int) -> None:
         """Start new episodes in `env_ids`, in place of any that this worker had."""
         self.close()
+        self._env_ids = env_ids
         if env_ids:
-            self._collector.assign(env_ids, generation)
+            with self._output.listening():
+                self._collector.assign(env_ids, generation)
         self._watch = Stopwatch()
 
     def collect(self, weights: Weights) -> Chunk:
         self._load(weights)
         if self._delay:
             self._sleep()
-        collected = self._collector.collect(self._watch)
+        with self._output.listening():
+            collected = self._collector.collect(self._watch)
         memory = peak_memory_mb(), peak_gpu_memory_mb(self._collector.device)
-        return Chunk(weights.version, *collected, self._watch.take(), *memory)
+        seconds = self._watch.take()
+        return Chunk(weights.version, *collected, seconds, *memory, printed=self.take_printed())
+
+    def take_printed(self) -> str:
+        mark = f"[envs {self._env_ids.start}-{self._env_ids.stop - 1}]"
+        return "".join(f"{mark} {line}\n" for line in self._output.take().splitlines())
 
     def answer(self, weights: Weights, request: Any) -> Reply:
         self._load(weights)
@@ -96,7 +107,7 @@ class LocalPool:
         return []
 
     def take_log(self) -> PoolLog:
-        return PoolLog()
+        return PoolLog(printed="".join(worker.take_printed() for worker in self._workers))
 
     def close(self) -> None:
         for worker in self._workers:

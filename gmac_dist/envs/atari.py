@@ -31,6 +31,7 @@ class AtariTask:
     stack: ClassVar[int] = 4
     threaded: ClassVar[bool] = True
     own_code: ClassVar[bool] = False
+    skips_steps: ClassVar[bool] = False
     time_limit: ClassVar[int] = FRAMES_PER_EPISODE // FRAMES_PER_STEP
 
     @classmethod
@@ -42,8 +43,8 @@ class AtariTask:
     def identity(self) -> str:
         return self.game
 
-    def try_out(self, seconds: float) -> None:
-        pass
+    def try_out(self, seconds: float, *, masks: bool) -> Self:
+        return self
 
     def build(self, num_envs: int, threads: int, settings: Settings) -> "AtariEnvs":
         emulators = _emulators(self.game, self.sticky_actions, num_envs, threads)
@@ -61,7 +62,7 @@ class AtariEnvs:
         self._emulators = emulators
         self._action_count = int(emulators.single_action_space.n)
         self._terminal_on_life_loss = terminal_on_life_loss
-        self._lives = np.zeros(emulators.num_envs)
+        self._lives, self.masks = np.zeros(emulators.num_envs), np.ones((emulators.num_envs, 0))
 
     def reset(self, seeds: np.ndarray, *, once: bool = False) -> np.ndarray:
         frames: np.ndarray

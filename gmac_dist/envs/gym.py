@@ -5,16 +5,18 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, ClassVar, NamedTuple, Self
 
 import gymnasium
 import numpy as np
-from gymnasium.spaces import flatdim
+from gymnasium.vector import VectorEnv
 
 from gmac_dist.config import Settings
 from gmac_dist.envs.global_generators import GlobalGenerators
+from gmac_dist.envs.infos import InfoNumbers
+from gmac_dist.envs.masks import MASK_PLACES, MaskSource, find_mask_source, read_mask
 from gmac_dist.envs.observations import require_finite
 from gmac_dist.envs.returned import OLD_API, checked_reset, checked_step, seeded_reset
 from gmac_dist.envs.single_atari import LOST_LIFE, AtariGymEnv
@@ -24,7 +26,7 @@ from gmac_dist.envs.task import BatchedEnv, VectorStep
 from gmac_dist.errors import BadValueError, GmacError, RefusedError, TrainingError, refusing
 from gmac_dist.heartbeat import heartbeat
 
-Factory = Callable[..., gymnasium.Env]
+Factory = Callable[..., gymnasium.Env | VectorEnv]
 
 
 class EnvFactory(NamedTuple):
@@ -34,7 +36,7 @@ class EnvFactory(NamedTuple):
     can_draw: bool = False  # Whether the factory takes a render_mode.
 
     def make(self, **more: Any) -> gymnasium.Env:
-        env = self.factory(**deepcopy(self.keywords) | more)
+        env: Any = self.factory(**deepcopy(self.keywords) | more)
         for wrapper in self.wrappers:
             env = wrapper(env)
         return env
@@ -48,6 +50,7 @@ class GymTask:
     atari: bool
     identity: str
     time_limit: int
+    skips_steps: bool = False
     stack: ClassVar[int] = 1
     threaded: ClassVar[bool] = False
     own_code: ClassVar[bool] = True
@@ -56,11 +59,21 @@ class GymTask:
     def of(cls, name: str, env_factory: EnvFactory) -> Self:
         with refusing(f"Cannot build {name}"), GlobalGenerators(0).active():
             env = env_factory.make()
+        if isinstance(env, VectorEnv):
+            env.close()
+            raise RefusedError(
+                f"{name} gave a vector environment, so it must take the argument num_envs."
+            )
         if not isinstance(env, gymnasium.Env):
             old = f" {OLD_API}" * any(kind.__module__ == "gym.core" for kind in type(env).__mro__)
             raise RefusedError(
                 f"{name} gave a {type(env).__name__}, not a Gymnasium environment.{old}"
             )
+        return cls.describing(name, env_factory, env)
+
+    @classmethod
+    def describing(cls, name: str, env_factory: EnvFactory, env: gymnasium.Env) -> Self:
+        """The task of an `env` from the factory, which it closes."""
         with env:
             core, spaces = env.unwrapped, Spaces(env.observation_space, env.action_space)
             draws = env_factory.can_draw and "rgb_array" in env.metadata.get("render_modes", ())
@@ -69,35 +82,61 @@ class GymTask:
         atari = isinstance(core, AtariGymEnv)
         return cls(name, env_factory._replace(can_draw=draws), spaces, atari, identity, limit)
 
-    def try_out(self, seconds: float) -> None:
+    def try_out(self, seconds: float, *, masks: bool) -> Self:
+        actions, source = self.spaces.actions, self.spaces.masks
+        masks = masks and bool(actions.choices)
         with (
             GlobalGenerators(0).active(),
             refusing(f"Cannot reset and step {self.name}"),
             closing(self.env_factory.make()) as env,
             _at_most(seconds),
-            _faults_of(self.name, RefusedError),
+            faults_of(self.name, RefusedError),
         ):
-            self.spaces.layout.check(seeded_reset(env, 0))
-            choices = self.spaces.choices
-            shape = (flatdim(self.spaces.action),) if choices is None else choices.shape
-            (action,) = self.spaces.each(self.spaces.decode(np.zeros((1, *shape), int)))
-            observation, reward, *_ = checked_step(env.step(action))
+            observation, info = seeded_reset(env, 0)
+            self.spaces.layout.check(observation)
+            allowed = np.ones((1, actions.mask_size), bool)
+            if masks and (source := find_mask_source(env, observation, info)):
+                allowed = self._first_mask(source, read_mask(source, env, observation, info))
+            (action,) = actions.each(actions.decode(actions.first_allowed(allowed)))
+            observation, reward, *_, info = checked_step(env.step(action))
             self.spaces.layout.check(observation)
             require_finite("reward", np.array([reward]))
+            if masks and not source:
+                _require_no_masks(env, observation, info)
+        return replace(self, spaces=replace(self.spaces, masks=source))
 
     def build(self, num_envs: int, threads: int, settings: Settings) -> BatchedEnv:
-        return GymEnvs(self, num_envs, self.atari and settings.terminal_on_life_loss)
+        return GymEnvs(self, num_envs, settings)
 
     def single_env(self, settings: Settings, *, pictures: bool) -> SingleGymEnv:
         drawing = {"render_mode": "rgb_array"} if pictures and self.env_factory.can_draw else {}
-        make = partial(self.env_factory.make, **drawing)
-        return SingleGymEnv(self.name, make, self.atari and settings.terminal_on_life_loss)
+        make, lives = partial(self.env_factory.make, **drawing), settings.terminal_on_life_loss
+        return SingleGymEnv(self.name, make, self.atari and lives, self.spaces.masks)
+
+    def _first_mask(self, source: MaskSource, mask: Any) -> np.ndarray:
+        try:
+            return self.spaces.actions.checked_masks(self.spaces.actions.encode_mask(mask)[None])
+        except BadValueError as error:
+            raise BadValueError(
+                f"{error} It is from {MASK_PLACES[source]}, which --no-action-masks would ignore."
+            ) from None
+
+
+def _require_no_masks(env: gymnasium.Env, observation: Any, info: Any) -> None:
+    if source := find_mask_source(env, observation, info):
+        raise BadValueError(
+            f"It has action masks in {MASK_PLACES[source]}, but its first reset did not give one "
+            "within --worker-timeout. To ignore them, pass --no-action-masks."
+        )
 
 
 class GymEnvs:
-    def __init__(self, task: GymTask, num_envs: int, terminal_on_life_loss: bool) -> None:
-        self._name, self._spaces, self._layout = task.name, task.spaces, task.spaces.layout
-        self._terminal_on_life_loss = terminal_on_life_loss
+    def __init__(self, task: GymTask, num_envs: int, settings: Settings) -> None:
+        self._name, self._layout = task.name, task.spaces.layout
+        self._actions, self._mask_source = task.spaces.actions, task.spaces.masks
+        self._wants_masks = settings.action_masks and bool(self._actions.choices)
+        self._terminal_on_life_loss = task.atari and settings.terminal_on_life_loss
+        self._numbers = InfoNumbers(task.name, settings.info_keys)
         self._envs: list[gymnasium.Env] = []
         with ExitStack() as opened:
             for _ in range(num_envs):
@@ -110,58 +149,81 @@ class GymEnvs:
             self.close = opened.pop_all().close
         self._all_frames = np.zeros((2, num_envs, *self._layout.shape), self._layout.dtype)
         self._frames, self._final_frames = self._all_frames
-        self._actions: list[Any] = []
+        self.masks, self._final_masks = np.ones((2, num_envs, task.spaces.mask_size), bool)
+        self._raw_masks = np.ones(self.masks.shape)
+        self._chosen: list[Any] = []
 
     def reset(self, seeds: np.ndarray, *, once: bool = False) -> np.ndarray:
         self._once, self._resting = once, set[int]()
-        with _faults_of(self._name, TrainingError):
+        with faults_of(self._name, TrainingError):
             for row, env in enumerate(self._envs):
-                self._frames[row] = self._layout.encode(seeded_reset(env, int(seeds[row])))
+                observation, info = seeded_reset(env, int(seeds[row]))
+                self._frames[row] = self._layout.encode(observation)
+                if self._mask_source:
+                    self._raw_masks[row] = self._mask(env, observation, info)
+                elif self._wants_masks:
+                    _require_no_masks(env, observation, info)
                 heartbeat.beat()
-            self._layout.require_finite(self._frames)
+            self._check()
         return self._frames
 
     def send(self, actions: np.ndarray) -> None:
-        self._actions = self._spaces.each(self._spaces.decode(actions))
+        self._chosen = self._actions.each(self._actions.decode(actions))
 
     def receive(self) -> VectorStep:
-        try:  # `_faults_of` would take longer than the checks.
-            rewards, terminated, truncated, lost_lives = self._step_all()
-            self._layout.require_finite(self._all_frames)
-            require_finite("reward", rewards)
+        try:  # `faults_of` would take longer than the checks.
+            step = self._step_all()
+            self._check()
+            require_finite("reward", step.rewards)
         except BadValueError as error:
             raise _fault(self._name, TrainingError, error) from None
-        reset = terminated | truncated
-        if lost_lives:
-            terminated[lost_lives] = True
-        return VectorStep(self._frames, rewards, terminated, truncated, reset, self._final_frames)
+        return step
 
-    def _step_all(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, list[int]]:
+    def _step_all(self) -> VectorStep:
         encode, beat, frames = self._layout.encode, heartbeat.beat, self._frames
         rewards, (terminated, truncated) = [0.0] * len(frames), np.zeros((2, len(frames)), bool)
-        lost_lives = []
+        lost_lives, numbers = [], {}
         for row, env in enumerate(self._envs):
             if row in self._resting:
                 continue
-            result = checked_step(env.step(self._actions[row]))
+            result = checked_step(env.step(self._chosen[row]))
             observation, rewards[row], ended, cut_short, info = result
             beat()
             if self._terminal_on_life_loss and info.get(LOST_LIFE, False):
                 lost_lives.append(row)
             if ended or cut_short:
                 terminated[row], truncated[row] = ended, cut_short
-                self._final_frames[row] = encode(observation)
+                self._final_frames[row], numbers[row] = encode(observation), self._numbers(info)
+                if cut_short and self._mask_source:
+                    self._final_masks[row] = True
+                    with suppress(BadValueError):  # Nothing is chosen here, so it may be missing.
+                        self._final_masks[row] = self._mask(env, observation, info)
                 if self._once:
                     self._resting.add(row)
                     continue
-                observation = checked_reset(env.reset())
+                observation, info = checked_reset(env.reset())
                 beat()
             frames[row] = encode(observation)
-        return np.array(rewards, np.float64), terminated, truncated, lost_lives
+            if self._mask_source:
+                self._raw_masks[row] = self._mask(env, observation, info)
+        reset, paid = terminated | truncated, np.array(rewards, np.float64)
+        if lost_lives:
+            terminated[lost_lives] = True
+        finals = self._final_frames, self._final_masks
+        return VectorStep(frames, paid, terminated, truncated, reset, *finals, numbers)
+
+    def _mask(self, env: gymnasium.Env, observation: Any, info: Any) -> np.ndarray:
+        assert self._mask_source
+        return self._actions.encode_mask(read_mask(self._mask_source, env, observation, info))
+
+    def _check(self) -> None:
+        self._layout.require_finite(self._all_frames)
+        if self._mask_source:
+            self.masks = self._actions.checked_masks(self._raw_masks)
 
 
 @contextmanager
-def _faults_of(name: str, kind: type[GmacError]) -> Iterator[None]:
+def faults_of(name: str, kind: type[GmacError]) -> Iterator[None]:
     try:
         yield
     except BadValueError as error:

@@ -1,10 +1,12 @@
 """From an environment's name, or a factory, to a `Task`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, partial
+from importlib.metadata import entry_points
+from inspect import signature
 from types import MappingProxyType
-from typing import Any
+from typing import Any, cast
 
 import gymnasium
 from ale_py.registration import rom_id_to_name
@@ -16,8 +18,10 @@ from gmac_dist.config.names import Code, import_users_module, name_of
 from gmac_dist.envs.atari import AtariTask
 from gmac_dist.envs.gym import EnvFactory, GymTask
 from gmac_dist.envs.single_atari import AtariGymEnv
+from gmac_dist.envs.spaces import Spaces
 from gmac_dist.envs.task import Query, Task
-from gmac_dist.errors import RefusedError, import_extra, suggestion
+from gmac_dist.envs.vector import VectorTask
+from gmac_dist.errors import RefusedError, import_extra, refusing, suggestion
 
 
 def find_task(
@@ -25,37 +29,47 @@ def find_task(
     consent: Consent,
     keywords: Mapping[str, Any] = MappingProxyType({}),
     wrappers: Sequence[str] = (),
-    image_kinds: str = "all",
 ) -> Task:
     """The arguments are as stored. What `consent` holds takes their place."""
     consent.require_for_env(env, keywords)
-    task: Any = _find_task(env, consent, keywords, wrappers)
-    return replace(task, spaces=replace(task.spaces, image_kinds=image_kinds))
-
-
-def _find_task(
-    env: str, consent: Consent, keywords: Mapping[str, Any], wrappers: Sequence[str]
-) -> Task:
     code = consent.given.get("env", env)
     name, wrapping = name_of(code), consent.load_wrappers(wrappers)
     if not isinstance(code, str) or code.startswith("<") or "(" in code:
-        return GymTask.of(name, EnvFactory(consent.load("env", env), dict(keywords), wrapping))
+        return _of_function(name, EnvFactory(consent.load("env", env), dict(keywords), wrapping))
     module_name, _, bare = name.rpartition(":")
     module = import_users_module(module_name) if module_name else None
     # The module's own Pendulum is not Gymnasium's Pendulum-v1.
     is_callable, spec = callable(getattr(module, bare, None)), _registered(bare)
     if is_callable and (spec is None or _is_gymnasiums(spec)):
-        return GymTask.of(name, EnvFactory(consent.load("env", env), dict(keywords), wrapping))
+        return _of_function(name, EnvFactory(consent.load("env", env), dict(keywords), wrapping))
     for back_end in registry.BACK_ENDS:
         if task := registry.load(back_end)(Query(name, dict(keywords), wrapping)):
             return task
-    known = [
-        *map(rom_id_to_name, _games().values()),
-        *gymnasium.registry,
-        *(vars(module) if module else ()),
-    ]
-    hint = suggestion(bare, known) or " If a module registers it, write module:Id."
-    raise RefusedError(f"{name!r} is neither an Atari game nor a registered Gymnasium id.{hint}")
+    hint = _suggestion(bare, vars(module) if module else ())
+    raise RefusedError(
+        f"{name!r} is neither an Atari game nor a registered Gymnasium id."
+        + (hint or " If a module registers it, install that and write module:Id.")
+    )
+
+
+def with_spaces(task: Task, spaces: Spaces) -> Task:
+    return replace(cast(Any, task), spaces=spaces)
+
+
+def _of_function(name: str, env_factory: EnvFactory) -> Task:
+    try:
+        vectorised = "num_envs" in signature(env_factory.factory).parameters
+    except ValueError:  # Compiled code may have no signature.
+        vectorised = False
+    return (VectorTask if vectorised else GymTask).of(name, env_factory)
+
+
+def _suggestion(name: str, own_names: Iterable[str]) -> str:
+    """Another family's game of the same name is another task, and is not suggested."""
+    known = [*map(rom_id_to_name, _games().values()), *gymnasium.registry, *own_names]
+    if family := name.rpartition("/")[0].lower():
+        known = [other for other in known if other.rpartition("/")[0].lower() == family]
+    return suggestion(name, known)
 
 
 def find_atari(query: Query) -> Task | None:
@@ -100,6 +114,11 @@ def _registered(name: str) -> EnvSpec | None:
         namespace, base, version = parse_env_id(name)
     except gymnasium.error.Error:
         return None
+    if namespace and not any(spec.namespace == namespace for spec in gymnasium.registry.values()):
+        # Packages such as MinAtar still leave their registration to this entry point.
+        for plug_in in entry_points(group="gymnasium.envs", name=namespace):
+            with refusing(f"Cannot register the environments of {namespace}"):
+                plug_in.load()()
     if version is None:
         version = find_highest_version(namespace, base)
     return gymnasium.registry.get(get_env_id(namespace, base, version))

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
+from itertools import pairwise
 from operator import getitem
 from typing import Any
 
@@ -14,6 +15,7 @@ from gymnasium.spaces import Box, Discrete, MultiBinary, MultiDiscrete, Space
 from gmac_dist.errors import BadValueError, RefusedError
 
 _SMALLEST_IMAGE = 36  # What the three convolutions need.
+_SMALLEST_GRID = 3
 _PIXEL_RANGES = ((0, 255), (0, 1), (-1, 1))
 
 
@@ -24,6 +26,7 @@ class Leaf:
     path: tuple[str | int, ...]
     space: Space
     image_kinds: str = "all"  # As the setting.
+    grids: bool = False  # As the setting.
 
     @property
     def name(self) -> str:
@@ -35,7 +38,7 @@ class Leaf:
         space, plain_only = self.space, self.image_kinds == "uint8"
         if not isinstance(space, Box) or not 2 <= len(space.shape) <= (3 if plain_only else 5):
             return None
-        if min(space.shape[axis] for axis in self.axes[:2]) < _SMALLEST_IMAGE:
+        if min(space.shape[axis] for axis in self._image_axes[:2]) < _SMALLEST_IMAGE:
             return None
         if space.dtype == np.uint8:
             return 0, 255
@@ -49,23 +52,32 @@ class Leaf:
         return self.pixel_range is not None
 
     @cached_property
+    def is_grid(self) -> bool:
+        """Whether it is a board or map that is too small for an image.
+
+        A plain table of floats is more often a list of objects, or a stack of vectors.
+        """
+        shape = self.space.shape or ()
+        if not self.grids or not isinstance(self.space, Box | MultiBinary) or self.is_image:
+            return False
+        if not (2 if self.is_integer else 3) <= len(shape) <= 4:
+            return False
+        sides = [shape[axis] for axis in self._grid_axes[:2]]
+        return min(sides) >= _SMALLEST_GRID and math.prod(sides) <= _SMALLEST_IMAGE**2
+
+    @cached_property
     def is_integer(self) -> bool:
         return not np.issubdtype(self.space.dtype, np.floating)
 
     @cached_property
     def axes(self) -> tuple[int, ...]:
-        """An image's axes: its height, its width, and then those that make up its channels."""
-        shape = self.space.shape or ()
-        if len(shape) == 3:
-            first = int(shape[0] < shape[2])
-        else:
-            first = max(range(len(shape) - 1), key=lambda axis: min(shape[axis : axis + 2]))
-        return first, first + 1, *range(first), *range(first + 2, len(shape))
+        """The axes of an image or grid: height, width, and then those that make up its channels."""
+        return self._grid_axes if self.is_grid else self._image_axes
 
     @cached_property
     def shape(self) -> tuple[int, ...]:
-        """Encoded: height, width and channels of an image, or the length of a vector."""
-        if not self.is_image:
+        """Encoded: height, width and channels of an image or grid, or the length of a vector."""
+        if not (self.is_image or self.is_grid):
             return (spaces.flatdim(self.space),)
         height, width, *channels = ((self.space.shape or ())[axis] for axis in self.axes)
         return height, width, math.prod(channels)
@@ -111,10 +123,30 @@ class Leaf:
             low, high = self.pixel_range
             image = value.transpose(self.axes).reshape(self.shape)
             return image if self.is_integer else (image.astype("f4") - low) * (255 / (high - low))
+        if self.is_grid:
+            return value.transpose(self.axes).ravel()
         if isinstance(self.space, Box):
             return value.ravel()
         whole = value.astype(self.space.dtype).reshape(self.space.shape or ())
         return np.asarray(spaces.flatten(self.space, whole))
+
+    @cached_property
+    def _image_axes(self) -> tuple[int, ...]:
+        shape = self.space.shape or ()
+        if len(shape) == 3:
+            first = int(shape[0] < shape[2])
+        else:
+            first = max(range(len(shape) - 1), key=lambda axis: min(shape[axis : axis + 2]))
+        return _sides_first(first, len(shape))
+
+    @cached_property
+    def _grid_axes(self) -> tuple[int, ...]:
+        """A grid may have more channels than rows, but it is usually square."""
+        shape = self.space.shape or ()
+        for first, (height, width) in enumerate(pairwise(shape)):
+            if height == width >= _SMALLEST_GRID:
+                return _sides_first(first, len(shape))
+        return self._image_axes
 
     def _check_pixels(self, image: np.ndarray, low: int, high: int) -> None:
         if self.is_integer and image.dtype.kind not in "iu":
@@ -137,16 +169,18 @@ class Layout:
     """A lone image stays an image, and anything else is one flat array: the vector, then images.
 
     The array is uint8 if there are images and all hold integers, and otherwise float32. In a uint8
-    array, the vector is `packed` as the bytes of its float32 numbers.
+    array, the vector is `packed` as the bytes of its float32 numbers. Grids are the vector's end.
     """
 
-    def __init__(self, space: Space, image_kinds: str = "all") -> None:
+    def __init__(self, space: Space, image_kinds: str = "all", grids: bool = False) -> None:
         self.space, self.nested = space, isinstance(space, spaces.Dict | spaces.Tuple)
-        leaves = (Leaf(path, part, image_kinds) for path, part in _leaves(space, ()))
-        self.leaves = sorted(leaves, key=lambda leaf: leaf.is_image)
+        leaves = (Leaf(path, part, image_kinds, grids) for path, part in _leaves(space, ()))
+        self.leaves = sorted(leaves, key=lambda leaf: (leaf.is_image, leaf.is_grid))
+        self.grids = [leaf for leaf in self.leaves if leaf.is_grid]
         self.images = [leaf for leaf in self.leaves if leaf.is_image]
         self.vectors = [leaf for leaf in self.leaves if not leaf.is_image]
         self.vector_size = sum(leaf.size for leaf in self.vectors)
+        self.plain_size = self.vector_size - sum(leaf.size for leaf in self.grids)
         self.lone_image = self.images == self.leaves[:1] == self.leaves
         in_bytes = bool(self.images) and all(image.is_integer for image in self.images)
         self.packed = in_bytes and not self.lone_image
@@ -168,6 +202,16 @@ class Layout:
         ):
             return observation
         return self.join(self.parts(observation))
+
+    def encode_batch(self, observations: Any) -> np.ndarray:  # [B, *shape]
+        """A batch as Gymnasium's vector environments give it, checked and encoded."""
+        values = self.parts(observations)
+        if values[0].dtype is self._flat_dtype and values[0].shape[1:] == self.shape:
+            return values[0].astype(self.dtype)
+        if not values[0].ndim or {value.shape[:1] for value in values} != {values[0].shape[:1]}:
+            raise BadValueError("The parts of the observation are batches of different sizes.")
+        rows = zip(*values, strict=True)
+        return np.array([self.join(list(map(np.asarray, row))) for row in rows], self.dtype)
 
     def parts(self, observation: Any) -> list[np.ndarray]:
         """The arrays of one observation or of a batch, in the order of `leaves`."""
@@ -205,8 +249,17 @@ class Layout:
         return encoded[..., self.vector_size * (4 if self.packed else 1) :]
 
     def describe(self) -> str:
-        images = [f"an image of {' x '.join(map(str, image.shape))}" for image in self.images]
-        return " and ".join(images + [f"a vector of {self.vector_size:,}"] * bool(self.vectors))
+        kinds = {"an image": self.images, "a grid": self.grids}
+        parts = [
+            f"{kind} of {' x '.join(map(str, leaf.shape))}"
+            for kind, leaves in kinds.items()
+            for leaf in leaves
+        ]
+        return " and ".join(parts + [f"a vector of {self.plain_size:,}"] * bool(self.plain_size))
+
+
+def _sides_first(first: int, axes: int) -> tuple[int, ...]:
+    return first, first + 1, *range(first), *range(first + 2, axes)
 
 
 def require_finite(name: str, values: np.ndarray) -> None:

@@ -26,16 +26,15 @@ def seed_spaces(env: gymnasium.Env, seed: int) -> None:
                 space.seed(seed + 1)  # With the environment's own seed, they would draw alike.
 
 
-def seeded_reset(env: gymnasium.Env, seed: int) -> Any:
-    """Resets with a seed, and returns the first observation."""
+def seeded_reset(env: gymnasium.Env, seed: int) -> tuple[Any, Any]:
+    """Resets with a seed, and returns the first observation and info."""
     seed_spaces(env, seed)
     return checked_reset(env.reset(seed=seed))
 
 
-def checked_reset(result: Any) -> Any:
-    """Checks what `reset` returned, and returns the observation."""
+def checked_reset(result: Any) -> tuple[Any, Any]:
     if isinstance(result, tuple | list) and len(result) == 2 and _is_info(result[1]):
-        return result[0]
+        return result[0], result[1]
     raise BadValueError(
         f"reset must return the pair (observation, info), but it returned {_kind(result)}. "
         "End it with: return observation, {}"
@@ -54,10 +53,10 @@ def checked_step(result: Any) -> tuple[Any, float, bool, bool, Any]:
     if plain_flags and type(reward) in _PLAIN_NUMBERS:
         return result
     flags = _flag("terminated", terminated), _flag("truncated", truncated)
-    return observation, _number("reward", reward), *flags, info
+    return observation, as_number("reward", reward), *flags, info
 
 
-def _number(name: str, value: Any) -> float:
+def as_number(name: str, value: Any) -> float:
     try:
         number = value.item() if hasattr(value, "item") else np.asarray(value).item()
     except (ValueError, RuntimeError):
@@ -68,7 +67,7 @@ def _number(name: str, value: Any) -> float:
 
 
 def _flag(name: str, value: Any) -> bool:
-    if value is not None and _number(f"flag {name}", value) not in (0, 1):
+    if value is not None and as_number(f"flag {name}", value) not in (0, 1):
         raise BadValueError(f"The flag {name} must be True or False, but it is {value!r:.80}.")
     return bool(np.any(value) if isinstance(value, list | tuple) else value)
 

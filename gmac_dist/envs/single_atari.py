@@ -23,6 +23,8 @@ LOST_LIFE = "lost_life"
 
 
 class SingleAtariEnv:
+    action_mask = None
+
     def __init__(
         self,
         game: str,

@@ -9,6 +9,7 @@ import numpy as np
 from gymnasium.utils.env_checker import data_equivalence
 
 from gmac_dist.envs.global_generators import GlobalGenerators
+from gmac_dist.envs.masks import MaskSource, read_mask
 from gmac_dist.envs.returned import checked_step, seed_spaces, seeded_reset
 from gmac_dist.envs.single_atari import LOST_LIFE, AtariGymEnv
 from gmac_dist.envs.task import Mark, TimeStep
@@ -17,10 +18,15 @@ from gmac_dist.errors import RefusedError
 
 class SingleGymEnv:
     def __init__(
-        self, name: str, make: Callable[[], gymnasium.Env], terminal_on_life_loss: bool
+        self,
+        name: str,
+        make: Callable[[], gymnasium.Env],
+        terminal_on_life_loss: bool,
+        mask_source: MaskSource | None,
     ) -> None:
         self._name, self._terminal_on_life_loss = name, terminal_on_life_loss
-        self._generators = GlobalGenerators(0)
+        self._generators, self._mask_source = GlobalGenerators(0), mask_source
+        self.action_mask: Any = None
         with self._generators.active():
             self._env = make()
         self._seed = 0
@@ -31,7 +37,9 @@ class SingleGymEnv:
         self._seed, self._actions = seed, []
         self._generators = GlobalGenerators(seed)
         with self._generators.active():
-            self._observation = deepcopy(seeded_reset(self._env, seed))
+            observation, info = seeded_reset(self._env, seed)
+        self._observation = deepcopy(observation)
+        self._read_mask(info)
         return self._observation
 
     def step(self, action: Any) -> TimeStep:
@@ -40,6 +48,8 @@ class SingleGymEnv:
             observation, reward, terminated, truncated, info = checked_step(self._env.step(action))
         self._observation = deepcopy(observation)  # An environment may reuse its array.
         episode_over = bool(terminated or truncated)
+        if not episode_over:
+            self._read_mask(info)
         terminated = terminated or (self._terminal_on_life_loss and info.get(LOST_LIFE, False))
         return TimeStep(self._observation, float(reward), bool(terminated), episode_over)
 
@@ -68,3 +78,7 @@ class SingleGymEnv:
 
     def close(self) -> None:
         self._env.close()
+
+    def _read_mask(self, info: Any) -> None:
+        if source := self._mask_source:
+            self.action_mask = deepcopy(read_mask(source, self._env, self._observation, info))

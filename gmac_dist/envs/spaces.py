@@ -2,17 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
-from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Space, Tuple, flatdim
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Space, Tuple
 from gymnasium.vector.utils import concatenate, create_empty_array
 
+from gmac_dist.envs.actions import ActionLayout
+from gmac_dist.envs.masks import MaskSource
 from gmac_dist.envs.observations import Layout
-from gmac_dist.errors import RefusedError
-
-_UNBOUNDED = 1e18  # Many environments write the dtype's maximum for "no bound".
 
 
 @dataclass(frozen=True)
@@ -20,72 +18,50 @@ class Spaces:
     observation: Space
     action: Space
     image_kinds: str = field(default="all", compare=False, repr=False)  # As the setting.
+    grids: bool = field(default=False, compare=False, repr=False)  # As the setting.
+    masks: MaskSource | None = field(default=None, compare=False, repr=False)
     layout: Layout = field(init=False, compare=False, repr=False)
+    actions: ActionLayout = field(init=False, compare=False, repr=False)
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "layout", Layout(self.observation, self.image_kinds))
-        if not isinstance(self.action, Box | Discrete | MultiBinary | MultiDiscrete):
-            raise RefusedError(
-                f"Actions must be Discrete, MultiDiscrete, MultiBinary or Box, not {self.action}."
-            )
+        object.__setattr__(self, "layout", Layout(self.observation, self.image_kinds, self.grids))
+        object.__setattr__(self, "actions", ActionLayout(self.action))
 
     @property
     def images(self) -> bool:
         return bool(self.layout.images)
 
-    @cached_property
-    def choices(self) -> np.ndarray | None:
-        """How many values each discrete part of an action has. None for a Box."""
-        if isinstance(self.action, Discrete):
-            return np.array(self.action.n)
-        if isinstance(self.action, MultiBinary):
-            return np.full(flatdim(self.action), 2)
-        return self.action.nvec.ravel() if isinstance(self.action, MultiDiscrete) else None
+    @property
+    def spatial(self) -> bool:
+        """Whether observations hold images or grids, which share their defaults."""
+        return bool(self.layout.images or self.layout.grids)
 
-    def decode(self, actions: np.ndarray) -> np.ndarray:  # [B, ...]
-        """Converts the policy's samples into valid actions of the action space."""
-        space = self.action
-        if isinstance(space, Discrete):
-            return actions + space.start
-        if not isinstance(space, Box):
-            first = space.start if isinstance(space, MultiDiscrete) else 0
-            return (actions.reshape(-1, *space.shape or ()) + first).astype(space.dtype)
-        centre, radius = self.action_frame
-        placed = centre + radius * actions.reshape(-1, *space.shape)
-        if not np.issubdtype(space.low.dtype, np.floating):
-            placed = np.rint(placed)
-        return placed.clip(space.low, space.high).astype(space.dtype)
+    @property
+    def mask_size(self) -> int:
+        return self.actions.mask_size if self.masks else 0
 
-    def each(self, actions: np.ndarray) -> list[Any]:
-        """Decoded actions one by one, as environments take them."""
-        if isinstance(self.action, Discrete):
-            return actions.tolist()
-        return [np.asarray(row) for row in actions]
+    def same_inputs(self, other: "Spaces") -> bool:
+        """Whether a network can read both kinds of observations. Their bounds may differ."""
+        ours, theirs = (
+            [(leaf.path, leaf.shape, leaf.pixel_range, leaf.space.shape) for leaf in layout.leaves]
+            for layout in (self.layout, other.layout)
+        )
+        return ours == theirs
 
     def stack(self, observations: Sequence[Any]) -> Any:
         """A batch, as Gymnasium's vector environments give it."""
         empty = create_empty_array(self.observation, len(observations))
         return concatenate(self.observation, observations, empty)
 
-    @cached_property
-    def action_frame(self) -> tuple[np.ndarray, np.ndarray]:
-        """Where a policy output of 0 lands, and how far one unit moves it, per dimension."""
-        assert isinstance(self.action, Box)
-        low, high = np.clip([self.action.low, self.action.high], -np.inf, np.inf, dtype=np.float64)
-        bounded = (low > -_UNBOUNDED) & (high < _UNBOUNDED)
-        nearest_to_zero = np.clip(0, low, high)
-        low = np.where(bounded, low, nearest_to_zero - 1)
-        high = np.where(bounded, high, nearest_to_zero + 1)
-        return (high + low) / 2, (high - low) / 2
-
     def to_json(self) -> dict[str, Any]:
         spaces = {"observation": describe(self.observation), "action": describe(self.action)}
-        return spaces | {"image_kinds": self.image_kinds}
+        return spaces | {"image_kinds": self.image_kinds, "grids": self.grids, "masks": self.masks}
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
         spaces = rebuild(stored["observation"]), rebuild(stored["action"])
-        return cls(*spaces, stored.get("image_kinds", "uint8"))
+        image_kinds = stored.get("image_kinds", "uint8")
+        return cls(*spaces, image_kinds, stored.get("grids", False), stored.get("masks"))
 
 
 def describe(space: Space) -> dict[str, Any]:

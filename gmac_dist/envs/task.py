@@ -1,6 +1,7 @@
 """What training needs to know about an environment."""
 
-from typing import Any, ClassVar, NamedTuple, Protocol
+from collections.abc import Mapping
+from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
 import numpy as np
 
@@ -26,6 +27,9 @@ class Mark(NamedTuple):
 
 
 class SingleEnv(Protocol):
+    action_mask: Any
+    """For the next step, as the environment gave it. None if the run uses no masks."""
+
     def reset(self, seed: int) -> Any:
         """Start an episode, and return its first observation."""
 
@@ -67,9 +71,16 @@ class VectorStep(NamedTuple):
     truncated: np.ndarray  # [B], a time limit cut the episode short
     reset: np.ndarray  # [B], the episode ended; a lost life terminates without a reset
     final_frames: np.ndarray  # [B, ...], before the reset; valid only where truncated
+    final_masks: np.ndarray | None = None  # [B, A], the action masks that go with those
+    infos: Mapping[int, dict[str, float]] = {}  # By row, the numbers of an episode's last info.
+    # [B], the environment spent this step on its reset, and ignored the action. It also terminates.
+    skipped: np.ndarray | None = None
 
 
 class BatchedEnv(Protocol):
+    masks: np.ndarray
+    """[B, A]: what the next step may choose. It is read only if the task's spaces have masks."""
+
     def reset(self, seeds: np.ndarray, *, once: bool = False) -> np.ndarray:
         """Start every environment from its own seed, and return the first frames.
 
@@ -112,8 +123,15 @@ class Task(Protocol):
     def time_limit(self) -> int:
         """The most steps of an episode, or 0 if the environment does not say."""
 
-    def try_out(self, seconds: float) -> None:
-        """Refuse an environment whose first reset or step fails. Wait at most `seconds`."""
+    @property
+    def skips_steps(self) -> bool:
+        """Whether its steps can be `VectorStep.skipped`."""
+
+    def try_out(self, seconds: float, *, masks: bool) -> Self:
+        """Refuses an environment whose first reset or step fails, waiting at most `seconds`.
+
+        If `masks`, the task that it returns uses the action masks that it has found.
+        """
 
     def build(self, num_envs: int, threads: int, settings: Settings) -> BatchedEnv: ...
 

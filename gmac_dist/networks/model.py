@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from gmac_dist.config import Settings, registry
 from gmac_dist.envs.spaces import Spaces
-from gmac_dist.networks.actions import build_action_head
+from gmac_dist.networks.actions import Masks, build_action_head
 from gmac_dist.networks.critics.action_values import ActionCritic
 from gmac_dist.networks.critics.base import Critic
 from gmac_dist.networks.network import Network, seeded
@@ -62,9 +62,9 @@ class ActorCritic(Network):
         self.torso = TwinTorsos(torso, new_torso()[0]) if settings.torsos == "separate" else torso
         self.lstm = LSTM(features, settings.lstm) if settings.lstm else None
         self.lstm_state_size, self.feature_size = 2 * settings.lstm, settings.lstm or features
-        self.actor = build_action_head(self.feature_size, spaces)
+        self.actor = build_action_head(self.feature_size, spaces.actions, settings.action_std)
         self.critic = self._build_critic(settings, own)
-        self.convolutional = is_convolutional(network, layout)
+        self.convolutional = is_convolutional(network, layout) and spaces.images
         # A CUDA graph would freeze whatever the user's Python decides.
         parts = zip((torso, self.critic), own, strict=True)
         self.capturable = all(getattr(p, "capturable", False) for p, c in parts if c is not None)
@@ -98,11 +98,11 @@ class ActorCritic(Network):
         lstm_states = self.lstm(features, lstm_state, episode_starts)
         return lstm_states[..., : self.lstm_state_size // 2], lstm_states
 
-    def predict(self, features: Tensor, keys: Tensor | None) -> Tensor:
-        """The critic's prediction for each state."""
+    def predict(self, features: Tensor, keys: Tensor | None, masks: Masks = None) -> Tensor:
+        """The critic's prediction for each state. Only action values depend on the `masks`."""
         outputs = self.critic(self._critics(features), keys)
         if isinstance(self.critic, ActionCritic):
-            return self.critic.expected(outputs, *self.actor.options(features))
+            return self.critic.expected(outputs, *self.actor.options(features, masks))
         return outputs
 
     def action_values(self, features: Tensor, actions: Tensor) -> Tensor:
@@ -110,9 +110,9 @@ class ActorCritic(Network):
         outputs = self.critic(self._critics(features), None)
         return self.critic.value_of(outputs, self.actor.encode(actions))
 
-    def forecast(self, features: Tensor) -> GaussianMixture:
+    def forecast(self, features: Tensor, masks: Masks = None) -> GaussianMixture:
         """The distribution of the return, in the environment's reward units."""
-        returns = self.critic.distribution(self.predict(features, None))
+        returns = self.critic.distribution(self.predict(features, None, masks))
         return returns.scaled(1 / self.normalizer.reward_gain)
 
     def _scaled(self, observations: Tensor) -> Tensor:

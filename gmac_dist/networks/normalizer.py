@@ -64,7 +64,8 @@ class Normalizer(nn.Module):
             torch.as_tensor(array).flatten().split(sizes)
             for array in (moments.mean, moments.variance)
         )
-        gains, offsets = [(variances[0] + 1e-8).rsqrt()], []
+        centre, vector_variance = self._shared_by_cells(means[0], variances[0])
+        gains, offsets = [(vector_variance + 1e-8).rsqrt()], []
         for mean, variance in zip(means[1:], variances[1:], strict=True):
             # Most pixels are static background, so the whole image shares one standard deviation,
             # of at least 8 grey levels.
@@ -74,7 +75,7 @@ class Normalizer(nn.Module):
             offsets.append((-mean * gain).bfloat16())
         self.gain.view(-1).copy_(torch.cat(gains))
         if vector:
-            self.centre[:vector].copy_(means[0])
+            self.centre[:vector].copy_(centre)
         if offsets:
             self.offset.view(-1)[vector:].copy_(torch.cat(offsets))
 
@@ -102,6 +103,16 @@ class Normalizer(nn.Module):
         """Folds the offset into the centre. Another runtime would round large terms differently."""
         if size := self._layout.vector_size:
             self.move_centre((self.centre - self.offset / self.gain)[:size])
+
+    def _shared_by_cells(self, mean: Tensor, variance: Tensor) -> tuple[Tensor, Tensor]:
+        """Pools each channel of a grid over its cells, so that a thing looks alike in each."""
+        mean, variance, start = mean.clone(), variance.clone(), self._layout.plain_size
+        for grid in self._layout.grids:
+            own, start = slice(start, start + grid.size), start + grid.size
+            means, variances = (part[own].view(-1, grid.shape[-1]) for part in (mean, variance))
+            variances[:] = variances.mean(0) + means.var(0, correction=0)
+            means[:] = means.mean(0)
+        return mean, variance
 
 
 def _add_what_format_1_lacks(

@@ -72,7 +72,7 @@ def own_critic(code: Code, features: int, settings: Settings) -> Critic:
 
 def _as_users_take_them(inputs: Tensor, layout: Layout) -> Tensor | dict[str, Tensor]:
     parts = {
-        leaf.name: part.permute(0, 3, 1, 2).contiguous() if leaf.is_image else part
+        leaf.name: part.permute(0, 3, 1, 2).contiguous() if len(leaf.shape) > 1 else part
         for leaf, part in zip(layout.leaves, split_leaves(inputs, layout), strict=True)
     }
     return parts if layout.nested else parts[layout.leaves[0].name]

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from gmac_dist.envs.observations import Layout
 
 _VECTOR_BRANCH = (128, 128)
+_GRID_CHANNELS, _GRID_FEATURES = 16, 128
 
 
 def orthogonal[Layer: (nn.Linear, nn.Conv2d)](layer: Layer, gain: float = math.sqrt(2)) -> Layer:
@@ -67,6 +68,20 @@ class DenseTorso(nn.Sequential):
             self.extend([orthogonal(nn.Linear(inputs, outputs)), nn.Tanh()])
 
 
+class GridTorso(nn.Sequential):
+    """One convolution and a dense layer, as for MinAtar, on [N, height, width, channels] grids."""
+
+    def __init__(self, shape: tuple[int, ...]) -> None:
+        *sides, channels = shape
+        padding = int(min(sides) < 7)  # Small boards need their edges.
+        convolution = orthogonal(nn.Conv2d(channels, _GRID_CHANNELS, 3, padding=padding), gain=1)
+        cells = math.prod(side - 2 + 2 * padding for side in sides)
+        dense = orthogonal(nn.Linear(cells * _GRID_CHANNELS, _GRID_FEATURES))
+        super().__init__(Permute(0, 3, 1, 2), convolution, nn.ReLU(True), Permute(0, 2, 3, 1))
+        self.extend([nn.Flatten(), dense, nn.LayerNorm(_GRID_FEATURES), nn.ReLU(True)])
+        self.to(memory_format=torch.channels_last)
+
+
 class Permute(nn.Module):
     """Relabels axes without moving data: memory stays channels-last throughout."""
 
@@ -79,20 +94,22 @@ class Permute(nn.Module):
 
 
 class Branches(nn.Module):
-    """A torso for each image of an observation and one for its vector, side by side."""
+    """A torso for each image and grid of an observation and one for the rest, side by side."""
 
     def __init__(self, layout: Layout, image_torso: Callable[[tuple[int, ...]], nn.Module]) -> None:
         super().__init__()
         self._layout = layout
+        self.grids = nn.ModuleList(GridTorso(grid.shape) for grid in layout.grids)
         self.images = nn.ModuleList(image_torso(image.shape) for image in layout.images)
-        self.vector = DenseTorso((layout.vector_size,), *_VECTOR_BRANCH) if layout.vectors else None
+        self.vector = DenseTorso((size,), *_VECTOR_BRANCH) if (size := layout.plain_size) else None
 
     def forward(self, inputs: Tensor) -> Tensor:
-        images = split_leaves(inputs, self._layout)[len(self._layout.vectors) :]
-        features = [torso(image) for torso, image in zip(self.images, images, strict=True)]
+        torsos = [*self.grids, *self.images]
+        parts = split_leaves(inputs, self._layout)[-len(torsos) :]
+        features = [torso(part) for torso, part in zip(torsos, parts, strict=True)]
         if self.vector:
-            features.append(self.vector(inputs[:, : self._layout.vector_size]))
-        return torch.cat(features, 1)
+            features.append(self.vector(inputs[:, : self._layout.plain_size]))
+        return torch.cat(features, 1) if len(features) > 1 else features[0]
 
 
 class TwinTorsos(nn.Module):
@@ -120,7 +137,7 @@ _ON_VECTORS = {"gmac": (256, 256, 512), "mlp": (128, 128)}
 
 
 def is_convolutional(network: str, layout: Layout) -> bool:
-    return bool(layout.images) and network in _ON_IMAGES
+    return bool(layout.images or layout.grids) and network in _ON_IMAGES
 
 
 def build_torso(network: str, layout: Layout) -> tuple[nn.Module, int]:
@@ -130,5 +147,6 @@ def build_torso(network: str, layout: Layout) -> tuple[nn.Module, int]:
     kind, features = _ON_IMAGES[network]
     if layout.lone_image:
         return kind(layout.input_shape, features=features), features
-    total = features * len(layout.images) + _VECTOR_BRANCH[-1] * bool(layout.vectors)
+    total = features * len(layout.images) + _GRID_FEATURES * len(layout.grids)
+    total += _VECTOR_BRANCH[-1] * bool(layout.plain_size)
     return Branches(layout, partial(kind, features=features)), total

@@ -9,6 +9,7 @@ from time import monotonic
 from types import FrameType
 from typing import Any, Self
 
+from gmac_dist.errors import RefusedError
 from gmac_dist.heartbeat import CancelledError, heartbeat
 from gmac_dist.run.streams import lasting_output
 
@@ -18,7 +19,26 @@ _ECHO_SECONDS = 1.0  # `timeout` and job managers signal both the process and it
 _ALWAYS = (signal.SIGINT, signal.SIGTERM)
 # A lost terminal, and schedulers' warnings. A caller may ignore these, as nohup does, or use them.
 _UNLESS_HANDLED = (signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2, signal.SIGXCPU)
-Callback = Callable[[Mapping[str, Any]], object]
+
+
+class MetricsRow(dict[str, Any]):
+    """A row of `metrics.csv`, as a callback gets it."""
+
+    def __init__(self, row: Mapping[str, Any], policy: Callable[[], Any]) -> None:
+        super().__init__(row)
+        self._policy: Callable[[], Any] | None = policy
+
+    def policy(self) -> Any:
+        """A copy of the current `Policy`. Call it within the callback, while training waits."""
+        if self._policy is None:
+            raise RefusedError("A row gives its policy only while the callback runs.")
+        return self._policy()
+
+    def expire(self) -> None:
+        self._policy = None
+
+
+Callback = Callable[[MetricsRow], object]
 """Gets each row of the metrics as it is logged. A true result stops the run."""
 
 

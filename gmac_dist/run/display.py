@@ -46,6 +46,7 @@ class Display:
         settings, rate = self._settings, tally.steps_per_second
         scores = f"score {_score(tally.score(TARGET_WINDOW))}"
         scores += f"  eval {_score(eval_score)}" * settings.evaluates
+        scores += "".join(f"  {key} {mean:,.3g}" for key, mean in tally.info(TARGET_WINDOW).items())
         left = [(settings.steps - tally.steps) / rate] if rate else []
         left += [settings.seconds - seconds] if settings.seconds else []
         line = (

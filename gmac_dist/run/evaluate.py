@@ -1,5 +1,6 @@
 """A stored run's score on whole episodes."""
 
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from os import PathLike
 from pathlib import Path
@@ -23,6 +24,8 @@ def evaluate(
     simulations: int | str | None = None,
     device: str = "auto",
     max_episode_steps: int | str | None = None,
+    env_kwargs: Mapping[str, Any] | str | None = None,
+    info_keys: Sequence[str] | str | None = None,
     **code: Unpack[OwnCode],
 ) -> dict[str, Any]:
     """Evaluates the run at `path` on whole episodes, sampling actions from its policy.
@@ -31,10 +34,13 @@ def evaluate(
     - `video` is an MP4 file in which to record one more episode.
     - `max_episode_steps` cuts longer episodes. By default it is 27,000, or the environment's own
       limit if that is higher.
+    - `env`, `wrappers` and `env_kwargs` give a variant of the run's environment to play on. The
+      first two replace the run's own, and `env_kwargs` are laid over the run's.
+    - `info_keys` are more numbers to take from each episode's last `info`, besides the run's own.
     - If the run used your own code, pass it again as for `resume`, or pass `trust=True`.
 
-    The result has the `mean`, `std` and `scores` of the episodes, the checkpoint's `steps`, and in
-    `cut` the number of episodes that were cut.
+    The result has the `mean`, `std` and `scores` of the episodes, the checkpoint's `steps`, in
+    `cut` the number of episodes that were cut, and in `info` the mean of each number from `info`.
 
     A self-play run plays `episodes` games against each opponent, with `simulations` per move.
     `opponents` then holds the results against each, and the other keys hold those against
@@ -42,7 +48,8 @@ def evaluate(
     """
     episodes, seed = whole_number("episodes", episodes, 1), whole_number("seed", seed, 0)
     options = {"video": video, "simulations": simulations, "max_episode_steps": max_episode_steps}
-    given = {name: value for name, value in options.items() if value is not None}
+    variant = {"env_kwargs": env_kwargs, "info_keys": info_keys}
+    given = {name: value for name, value in (options | variant).items() if value is not None}
     with fetched_weights(path, checkpoint) as folder:
         run = kind_of(folder).read(folder, Consent.from_arguments(**code), checkpoint)
     return run.evaluate(episodes, seed, device, **given) | {"steps": run.steps}

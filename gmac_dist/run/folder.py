@@ -32,6 +32,7 @@ from gmac_dist.run.files import (
 )
 from gmac_dist.run.logs import LOG_FILES, Logs
 
+LIVE_FILE = "status.json"
 LIMITS = ("steps", "seconds", "target_score", "callback")
 """What a finished run was stopped by."""
 
@@ -137,7 +138,17 @@ class RunFolder:
         return summary if (newest or 0) <= summary.get("steps", 0) else {}
 
     def write_summary(self, summary: dict[str, Any]) -> None:
+        """Removes the report so far, so that a kill before the final one leaves none."""
+        (self._root / self.report_file.name).unlink(missing_ok=True)
         self._write_json("summary.json", summary)
+        (self._root / LIVE_FILE).unlink(missing_ok=True)
+
+    def read_live(self) -> dict[str, Any]:
+        """The summary so far of a run that is going on, or that was killed."""
+        return self._read_json(LIVE_FILE)
+
+    def write_live(self, summary: dict[str, Any]) -> None:
+        self._write_json(LIVE_FILE, summary)
 
     def has_evaluation(self) -> bool:
         return bool(self._read_json("evaluation.json"))

@@ -8,8 +8,8 @@ import csv
 import io
 import logging
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from itertools import count, dropwhile
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -26,7 +26,12 @@ if TYPE_CHECKING:
 METRICS_FILE, EPISODES_FILE, EVENTS_FILE = "metrics.csv", "episodes.csv", "events.out.tfevents.0"
 _STALENESS_FILE = "staleness.csv"
 EVALUATIONS_FILE = "evaluations.csv"  # Only runs that evaluate have it.
-LOG_FILES = (METRICS_FILE, EPISODES_FILE, _STALENESS_FILE, EVALUATIONS_FILE, EVENTS_FILE)
+OUTPUT_FILE = "output.log"  # Only runs whose environments print have it.
+LOG_FILES = (
+    *(METRICS_FILE, EPISODES_FILE, _STALENESS_FILE, EVALUATIONS_FILE, EVENTS_FILE, OUTPUT_FILE),
+)
+_MOST_OUTPUT_BYTES = 2**24
+_EPISODE_COLUMNS = Episode._fields[:-1]  # Each number of its `info` gets a column.
 _AS_WRITTEN = re.compile(r"[\w,]+\n[-+.,\deinfa\n]*")
 
 Row = Mapping[str, float | None]
@@ -48,11 +53,22 @@ def columns(metrics: Sequence[str]) -> list[str]:
     return [*FIRST_COLUMNS, *metrics, *LAST_COLUMNS]
 
 
+def info_column(key: str, taken: Container[str]) -> str:
+    """The column for a number from `info`: its key, unless that is no plain name or is `taken`."""
+    if key.isidentifier() and key not in taken:
+        return key
+    return "info_" + re.sub(r"\W", "_", key)
+
+
+def episode_column(key: str) -> str:
+    return info_column(key, _EPISODE_COLUMNS)
+
+
 def _headers(metrics: Sequence[str] = ()) -> dict[str, Sequence[str]]:
     """The columns of each log. The first of them always increases."""
     return {
         METRICS_FILE: columns(metrics),
-        EPISODES_FILE: Episode._fields,
+        EPISODES_FILE: _EPISODE_COLUMNS,
         _STALENESS_FILE: Staleness._fields,
         EVALUATIONS_FILE: Evaluation._fields,
     }
@@ -61,6 +77,7 @@ def _headers(metrics: Sequence[str] = ()) -> dict[str, Sequence[str]]:
 class Logs:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
+        self._columns: dict[str, list[str]] = {}  # As each file has them now.
 
     def begin(self, metrics: Sequence[str]) -> None:
         (self._folder / EVALUATIONS_FILE).unlink(missing_ok=True)
@@ -69,20 +86,35 @@ class Logs:
         (self._folder / EVENTS_FILE).unlink(missing_ok=True)
 
     def add_episodes(self, episodes: Iterable[Episode]) -> None:
-        rows = (episode._replace(seconds=round(episode.seconds, 3)) for episode in episodes)
-        self._append(EPISODES_FILE, _csv(rows))
+        rows: list[dict[str, Any]] = [
+            dict(zip(_EPISODE_COLUMNS, episode, strict=False), seconds=round(episode.seconds, 3))
+            | {episode_column(key): number for key, number in episode.info.items()}
+            for episode in episodes
+        ]
+        self._add_rows(EPISODES_FILE, rows)
 
     def add_staleness(self, updates: Iterable[Staleness]) -> None:
         self._append(_STALENESS_FILE, _csv(u._replace(mean=round(u.mean, 3)) for u in updates))
 
-    def add_evaluation(self, evaluation: Evaluation) -> None:
-        new = not (self._folder / EVALUATIONS_FILE).exists()
-        self._append(EVALUATIONS_FILE, _csv([Evaluation._fields] * new + [evaluation]))
+    def add_evaluation(self, evaluation: Evaluation, info: Mapping[str, float]) -> None:
+        if not (self._folder / EVALUATIONS_FILE).exists():
+            self._append(EVALUATIONS_FILE, _csv([Evaluation._fields]))
+            self._columns[EVALUATIONS_FILE] = list(Evaluation._fields)
+        numbers = {info_column(key, Evaluation._fields): mean for key, mean in info.items()}
+        self._add_rows(EVALUATIONS_FILE, [evaluation._asdict() | numbers])
+
+    def add_output(self, text: str) -> None:
+        file = self._folder / OUTPUT_FILE
+        if file.is_symlink():  # In someone else's run it might lead anywhere.
+            file.unlink()
+        if (room := _MOST_OUTPUT_BYTES - (file.stat().st_size if file.exists() else 0)) > 0:
+            content = text.encode(errors="replace")
+            self._append(
+                OUTPUT_FILE, content + b"(The rest is left out.)\n" * (len(content) >= room)
+            )
 
     def add_metrics(self, row: Row) -> None:
-        if new := [name for name in row if name not in self._metrics_header]:
-            self._add_columns(new)
-        self._append(METRICS_FILE, _csv([list(map(row.get, self._metrics_header))]))
+        self._add_rows(METRICS_FILE, [row])
         known = {name: value for name, value in row.items() if value is not None}
         self._append(EVENTS_FILE, events.scalars(int(known.pop("steps")), known))
 
@@ -107,8 +139,7 @@ class Logs:
             content = "\n".join([first, *rows, ""]).encode()
             if file.is_symlink() or not file.exists() or file.read_bytes() != content:
                 write_atomically(file, content)
-            if name == METRICS_FILE:
-                self._metrics_header = first.split(",")
+            self._columns[name] = first.split(",")
         events.restart_after(self._folder / EVENTS_FILE, steps)
 
     def table(self, name: str) -> "pd.DataFrame":
@@ -126,12 +157,15 @@ class Logs:
             if name != EVALUATIONS_FILE or (self._folder / name).exists():
                 yield name, header
 
-    def _add_columns(self, names: list[str]) -> None:
-        """Adds columns for metrics that an algorithm logs itself."""
-        _, *rows = (self._folder / METRICS_FILE).read_text().splitlines()
-        self._metrics_header += names
-        lines = [",".join(self._metrics_header), *(row + "," * len(names) for row in rows), ""]
-        write_atomically(self._folder / METRICS_FILE, "\n".join(lines).encode())
+    def _add_rows(self, name: str, rows: Sequence[Row]) -> None:
+        """An algorithm's own metrics and the numbers from `info` get columns as they turn up."""
+        header = self._columns[name]
+        if new := list(dict.fromkeys(key for row in rows for key in row if key not in header)):
+            _, *earlier = (self._folder / name).read_text().splitlines()
+            header += new
+            lines = [",".join(header), *(line + "," * len(new) for line in earlier), ""]
+            write_atomically(self._folder / name, "\n".join(lines).encode())
+        self._append(name, _csv([list(map(row.get, header)) for row in rows]))
 
     def _append(self, name: str, content: bytes) -> None:
         with (self._folder / name).open("ab") as file:
@@ -140,9 +174,10 @@ class Logs:
 
 def _lines(text: str, name: str) -> list[str]:
     """The header and the whole rows of the log `name`, as we write them."""
-    lines, needed, varies = text.split("\n"), _headers()[name], name == METRICS_FILE
+    lines, needed, varies = text.split("\n"), _headers()[name], name != _STALENESS_FILE
     header = lines[0].split(",")
-    ours = header == list(needed) or (varies and header[0] == needed[0] and "lr" in header)
+    ours = (header[: len(needed)] if varies else header) == list(needed)
+    ours |= name == METRICS_FILE and header[0] == needed[0] and "lr" in header
     if not (ours and _AS_WRITTEN.fullmatch(text)):
         lines = _from_spreadsheet(text, needed, varies)
     commas = lines[0].count(",")
@@ -164,10 +199,9 @@ def _from_spreadsheet(text: str, needed: Sequence[str], varies: bool) -> list[st
         [cell.strip() for cell in row] for row in csv.reader(text.splitlines(), delimiter=delimiter)
     )
     header, *rows = dropwhile(lambda row: needed[0] not in row, filter(any, table))
-    more = [name for name in header if name.isidentifier()] if varies else []
-    names = list(dict.fromkeys([needed[0], *more, *needed]))
     if rows and len(rows[-1]) < len(header):
         rows.pop()
+    cells = [dict(zip(header, row, strict=True)) for row in rows]
 
     def number(cell: str) -> str:
         plain = cell.replace(",", "" if delimiter == "," else ".")
@@ -175,9 +209,13 @@ def _from_spreadsheet(text: str, needed: Sequence[str], varies: bool) -> list[st
             float(plain)
         return plain.lower()
 
-    cells = (dict(zip(header, row, strict=True)) for row in rows)
-    lines = [",".join(number(row.get(name, "")) for name in names) for row in cells]
-    return [",".join(names), *lines]
+    columns = {name: [number(row.get(name, "")) for row in cells] for name in needed}
+    for name in filter(str.isidentifier, header if varies else ()):
+        with suppress(ValueError):  # Someone's notes.
+            columns[name] = [number(row[name]) for row in cells]
+    first = [needed[0], *header] if "lr" in needed else needed
+    names = [name for name in dict.fromkeys([*first, *columns]) if name in columns]
+    return [",".join(names), *map(",".join, zip(*(columns[name] for name in names), strict=True))]
 
 
 def _set_aside(file: Path) -> Path | None:

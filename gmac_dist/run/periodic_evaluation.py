@@ -69,7 +69,7 @@ class PeriodicEvaluation:
             return
         (snapshot, seconds), self._pending, self._failures = self._pending, None, 0
         self._logs.add_evaluation(
-            Evaluation(self._last, round(seconds, 3), scores.mean, scores.std)
+            Evaluation(self._last, round(seconds, 3), scores.mean, scores.std), scores.info
         )
         self._history.eval_score = scores.mean
         self._best.offer(scores.mean, lambda: snapshot)

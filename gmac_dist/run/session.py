@@ -18,10 +18,11 @@ from gmac_dist.errors import GmacError, LearnerLostError, RefusedError, Training
 from gmac_dist.heartbeat import CancelledError
 from gmac_dist.networks.network import count_weights
 from gmac_dist.run.checkpoints import Checkpoint
-from gmac_dist.run.command import AbandonedError, Command
+from gmac_dist.run.command import AbandonedError, Command, MetricsRow
 from gmac_dist.run.display import Display
 from gmac_dist.run.files import CANNOT_WRITE
 from gmac_dist.run.folder import LIMITS, RunFolder
+from gmac_dist.run.live import LiveFiles
 from gmac_dist.run.location import Run
 from gmac_dist.run.logs import Row, columns, wandb_run
 from gmac_dist.run.periodic_evaluation import PeriodicEvaluation
@@ -57,6 +58,8 @@ class Session:
         self._best = BestSoFar(folder, job.spaces, self._history)
         self._losses, self._logged_steps = 0, self._saved_steps
         self._progress = Progress()
+        interval = backend.resources.checkpoint_seconds
+        self._live = LiveFiles(folder, job.settings, self._summary, interval)
 
     def run(self) -> Run:
         """However the segment ends, it saves what it can and writes a summary of what it saved."""
@@ -84,6 +87,7 @@ class Session:
         self._folder.mark_unfinished()
         try:
             self._roll_back()
+            self._live.update_status()
             with self._open_wandb() as self._wandb, self._display:
                 stopped_by = self._train_through_faults()
         except (AbandonedError, CancelledError):
@@ -143,6 +147,7 @@ class Session:
         save_at = self._now + interval
         while not (stopped_by := self._advance(learner)):
             if self._now >= save_at:
+                self._live.update_report()
                 self._save(learner)
                 save_at = self._now + interval
         return stopped_by
@@ -155,7 +160,7 @@ class Session:
         )
         self._interrupts.grace = max(self._interrupts.grace, 3 * (self._now - began))
         row = self._take(progress, learner)
-        if row and self._callback_stops(row):
+        if row and self._callback_stops(row, learner):
             return "callback"
         # A run that has reached its limit is finished, whatever else has happened.
         if self._evaluation_stops(progress, learner):
@@ -177,13 +182,16 @@ class Session:
         """Returns the row of metrics that it has logged, if there were new steps."""
         before, self._progress, row = self._progress.tally, progress, None
         if progress.tally.steps > before.steps:
-            row = metrics_row(progress, before, self._now)
+            row = metrics_row(progress, before, self._now, self._job.metrics)
             if self._job.settings.evaluates:
                 row = {**row, EVAL_COLUMN: self._history.eval_score}
             self._log(progress, row)
         for notice in progress.notices:
             log.warning(notice)
+        if progress.printed:
+            self._folder.logs.add_output(progress.printed)
         self._history.startup_seconds = self._history.startup_seconds or progress.first_step_at
+        self._live.update_status()
         if progress.episodes and not self._job.settings.evaluates:
             self._best.offer(
                 progress.tally.fair_score, lambda: model_snapshot(progress.tally, learner)
@@ -199,13 +207,16 @@ class Session:
         if self._wandb:
             self._wandb.log({name: value for name, value in row.items() if value is not None})
 
-    def _callback_stops(self, row: Row) -> bool:
+    def _callback_stops(self, row: Row, learner: AnyLearner) -> bool:
+        blank = dict.fromkeys(columns(self._job.metrics))
+        given = MetricsRow(blank | dict(row), lambda: self._job.policy(learner.weights()))
         try:
-            blank = dict.fromkeys(columns(self._job.metrics))
-            return bool(self._callback and self._callback(blank | dict(row)))
+            return bool(self._callback and self._callback(given))
         except BaseException as error:
             self._callback_error = error
             raise
+        finally:
+            given.expire()
 
     def _save(self, learner: AnyLearner) -> None:
         self._best.save()
@@ -246,12 +257,14 @@ class Session:
             self._best.save()
             self._checkpoint = self._folder.read_checkpoint()  # A save may have been cut short.
             self._roll_back()
-        self._history.seconds = self._now
-        summary = summarize(self._progress, self._history, self._backend.placement, stopped_by)
-        self._folder.write_summary(summary)
+        self._folder.write_summary(summary := self._summary(stopped_by))
         self._folder.write_report(self._job.settings, summary)
         self._display.say(self._closing_message(summary))
         return Run(self._folder.location, summary)
+
+    def _summary(self, stopped_by: str | None = None) -> dict[str, Any]:
+        self._history.seconds = self._now
+        return summarize(self._progress, self._history, self._backend.placement, stopped_by)
 
     def _closing_message(self, summary: dict[str, Any]) -> str:
         recent, count = self._progress.tally.score(TARGET_WINDOW), summary["episodes"]

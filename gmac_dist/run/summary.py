@@ -1,6 +1,6 @@
 """The contents of `summary.json`, and of each row of `metrics.csv`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field
 from statistics import fmean
 from typing import Any
@@ -9,13 +9,13 @@ from uuid import uuid4
 from gmac_dist.distributed import probe
 from gmac_dist.distributed.placement import Placement, describe
 from gmac_dist.engine.learner import AnyLearner, Progress
-from gmac_dist.engine.messages import Snapshot
+from gmac_dist.engine.messages import EVAL_COLUMN, Snapshot
 from gmac_dist.engine.tally import TARGET_WINDOW, Tally
 from gmac_dist.envs.spaces import Spaces
 from gmac_dist.machine import peak_memory_mb
 from gmac_dist.run.checkpoints import Checkpoint
 from gmac_dist.run.folder import RunFolder
-from gmac_dist.run.logs import Row
+from gmac_dist.run.logs import Row, columns, info_column
 
 
 @dataclass
@@ -33,7 +33,8 @@ class History:
     run_id: str = field(default_factory=lambda: uuid4().hex)
 
 
-def metrics_row(progress: Progress, before: Tally, seconds: float) -> Row:
+def metrics_row(progress: Progress, before: Tally, seconds: float, metrics: Sequence[str]) -> Row:
+    """`metrics` are the job's."""
     tally, timed = progress.tally, progress.tally.timed_seconds - before.timed_seconds
     names = dict.fromkeys(name for update in progress.updates for name in update)
     measured = {
@@ -42,6 +43,8 @@ def metrics_row(progress: Progress, before: Tally, seconds: float) -> Row:
         "score": tally.score(),
         "steps_per_second": (tally.timed_steps - before.timed_steps) / timed if timed else None,
     }
+    taken = {*columns(metrics), *measured, EVAL_COLUMN}
+    measured |= {info_column(key, taken): mean for key, mean in tally.info().items()}
     return {
         "steps": tally.steps,
         "seconds": round(seconds, 3),
@@ -55,8 +58,9 @@ def metrics_row(progress: Progress, before: Tally, seconds: float) -> Row:
 
 
 def summarize(
-    progress: Progress, history: History, placement: Placement, stopped_by: str
+    progress: Progress, history: History, placement: Placement, stopped_by: str | None
 ) -> dict[str, Any]:
+    """A run that is going on has no `stopped_by`."""
     tally = progress.tally
     # A run of one update is all warm-up.
     overall = tally.steps / (history.seconds - (history.startup_seconds or 0))
@@ -68,6 +72,7 @@ def summarize(
         "score": tally.score(),
         "recent_score": tally.score(TARGET_WINDOW),
         "eval_score": history.eval_score,
+        "info": tally.info(),
         "best_score": history.best_score,
         "seconds": history.seconds,
         "startup_seconds": history.startup_seconds,

@@ -15,7 +15,7 @@ from gmac_dist.run.lease import Lease, LeaseLostError
 from gmac_dist.run.logs import LOG_FILES
 
 _LOGS = "|".join(map(re.escape, LOG_FILES))
-_RESULTS = r"summary\.json|evaluation\.json|report\.html"
+_RESULTS = r"summary\.json|evaluation\.json|status\.json|report\.html"
 # Each file counts on those above it. Logs may run ahead of the checkpoint, but never behind it,
 # and the settings mark a folder as a run.
 _ORDER = (

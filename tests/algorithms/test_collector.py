@@ -21,7 +21,7 @@ def test_no_transition_joins_two_episodes():
     assert rollout.rewards.ravel().tolist() == [1] * 10
     assert rollout.truncated.ravel().nonzero()[0].tolist() == [2, 5, 8]
     assert rollout.final_frames.ravel().tolist() == [3, 3, 3]
-    assert chunk.notes.endings == [(t, 0, 3.0, 3) for t in (2, 5, 8)]
+    assert chunk.notes.endings == [(t, 0, 3.0, 3, {}) for t in (2, 5, 8)]
 
 
 def test_scores_stay_raw_when_rewards_are_clipped():

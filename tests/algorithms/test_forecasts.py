@@ -16,7 +16,17 @@ def test_forecasts_meet_the_returns_that_followed_them(length):
     follower, forecasts = OpenForecasts(num_envs, gamma), []
     for start in range(0, steps, length):
         fields = (f[start : start + length] for f in (predictions, rewards, terminated, truncated))
-        rollout = Rollout(None, None, None, None, *fields, *[None] * 5)
+        rollout = Rollout(
+            None,
+            None,
+            None,
+            None,
+            *fields,
+            *[None] * 4,
+            np.ones((length, num_envs), bool),
+            None,
+            None,
+        )
         forecasts += follower.follow(rollout, reward_gain=2.0)
 
     endings = set()

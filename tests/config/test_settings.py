@@ -95,7 +95,6 @@ def test_bad_files_name_their_fault(tmp_path, content, message):
         ({"algo": "a2c", "epochs": 2}, "no correction"),
         ({"workers": 9, "envs": 8}, "9 workers cannot share 8"),
         ({"workers": 0, "address": "auto"}, "without Ray"),
-        ({"network": "nature", "images": False}, "needs images"),
         ({"schedule": "pipelined", "max_staleness": 0}, "one update old"),
     ],
 )

@@ -51,7 +51,7 @@ def test_a_loaded_policy_honours_them_too(out, observation, action):
 
 
 def test_unit_outputs_span_each_bounded_dimension():
-    decoded = Spaces(Discrete(2), UNEVEN).decode(np.float32([[-1] * 5, [1] * 5, [100] * 5]))
+    decoded = Spaces(Discrete(2), UNEVEN).actions.decode(np.float32([[-1] * 5, [1] * 5, [100] * 5]))
     expected = [[-1, 10, -1, 3, 2], [5, 10.5, 1, 4, 2], [5, 10.5, 100, 103, 2]]
     np.testing.assert_array_equal(decoded, expected)
 

@@ -1,6 +1,7 @@
 import json
 import os
 import random
+import re
 import shutil
 import signal
 import time
@@ -105,9 +106,9 @@ def test_shards_list_every_run_once_and_a_dry_run_writes_nothing(out, capsys, fi
     )
     listed = []
     for shard in range(first, first + 3):
-        assert main([*study.split(), "--dry-run", "--shard", f"{shard}/3"]) == 0
-        listed += capsys.readouterr().out.splitlines()[1:]
-    assert len(set(listed)) == len(listed) == 2 * 2 * 2 * 5
+        assert main([*study.split(), "--seeds=4", "--dry-run", "--shard", f"{shard}/3"]) == 0
+        listed += capsys.readouterr().out.splitlines()[1:-1]
+    assert len(set(listed)) == len(listed) == 2 * 2 * 2 * 4
     assert not out.exists()
 
 
@@ -175,3 +176,24 @@ def test_values_to_vary_may_hold_commas_or_be_none():
     arms = parse_arms({"env": "Pong"}, ["wrappers=none,a:B(x=1, y=2)"])
     assert arms == parse_arms({"env": "Pong"}, {"wrappers": [None, "a:B(x=1, y=2)"]})
     assert arms == [{"wrappers": []}, {"wrappers": ["a:B(x=1, y=2)"]}]
+
+
+def test_a_study_is_ranked_by_a_number_from_info(out, capsys):
+    study = (
+        f"compare tests.lab_envs:Reporting --seeds 1 --steps 256 --envs 4 --workers 0 --out {out}"
+    )
+    flags = [*study.split(), "--vary", "env_kwargs={distance: 3},{distance: 9}"]
+    assert main([*flags, "--rank-by", "distance"]) == 2
+    assert not out.exists()
+    assert main([*flags, "--rank-by", "distance", "--info-keys", "distance", "--labels=A,B"]) == 0
+    assert re.search(r"A +1 +3 +3 .*\n.*B +1 +9 +9 ", capsys.readouterr().out)
+    assert "mean is_success" in (out / "report.html").read_text()
+    assert main(["report", str(out), "--rank-by", "speed"]) == 2
+
+
+def test_a_dry_run_of_a_large_study_is_short_and_gives_a_time(out, capsys):
+    study = f"compare CartPole-v1 --vary algo=a3c,ppo --seeds 100 --dry-run --out {out}"
+    assert main(study.split()) == 0
+    lines = capsys.readouterr().out.splitlines()
+    assert len(lines) == 5 and lines[2] == "Arms (2): algo=a3c; algo=ppo"
+    assert re.search(r"200,000,000 steps.* roughly [\d,]+ (minutes|hours|days)", lines[-1])

@@ -9,6 +9,7 @@ import pytest
 
 from benchmarks.made_up_study import write_study
 from gmac_dist.analysis.experiments.grid import Grid
+from gmac_dist.analysis.experiments.presentation import Presentation
 from gmac_dist.analysis.experiments.results import load_any, load_study
 from gmac_dist.analysis.experiments.tables import (
     final_scores,
@@ -26,7 +27,7 @@ ARMS = [{"lr": 0.001}, {"lr": 0.002}]
 def grid_of(folder, envs=("Pong",), arms=ARMS, seeds=5, reach=None):
     """Arm i's runs climb in a straight line to 10 (i + 1) + seed."""
     write_study(folder, list(envs), arms, seeds)
-    return Grid(load_study(folder), reach)
+    return Grid(load_study(folder), Presentation(reach))
 
 
 def test_a_clear_winner_needs_five_seeds(tmp_path):
@@ -101,7 +102,7 @@ def test_loose_runs_are_told_apart_and_evaluated(stored_run, tmp_path, capsys):
 def test_two_studies_in_one_folder_are_not_pooled_as_seeds(tmp_path):
     write_study(tmp_path / "one", ["Pong"], [{"schedule": "sync", "gamma": 0.9}], seeds=1)
     write_study(tmp_path / "two", ["Pong"], [{"schedule": "async", "gamma": 0.5}], seeds=1)
-    grid = Grid(load_any([tmp_path], 30), None)
+    grid = Grid(load_any([tmp_path], 30))
     assert len(grid.arms) == 2
     assert "not a controlled experiment" in kind_of_study(grid)
 
@@ -132,3 +133,22 @@ def test_a_self_play_run_is_left_out_of_a_folders_report(stored_run, tmp_path, c
     shutil.copytree(ROOT / "tests/run/stored/zero-format-1", tmp_path / "game")
     assert [result.folder for result in load_any([tmp_path], 2)] == [stored_run]
     assert "game is left out" in caplog.text
+
+
+def test_arms_are_labelled_and_ordered(tmp_path, capsys):
+    write_study(tmp_path, ["Pong"], ARMS, 5)
+    assert main(["report", str(tmp_path), "--labels", "Slow,<Fast>", "--order", "<Fast>"]) == 0
+    assert re.search(r"<Fast> +5 22 .*\n.*Slow +5 12 ", capsys.readouterr().out)
+    page = (tmp_path / "report.html").read_text()
+    assert "lr=0.001" not in page and "<Fast>" not in page
+    assert set(pd.read_csv(tmp_path / "results.csv")["label"]) == {"Slow", "<Fast>"}
+    for flags in (["--labels", "A"], ["--labels", "A,A"], ["--order", "Fast"]):
+        assert main(["report", str(tmp_path), *flags]) == 2
+
+
+def test_one_arm_is_a_plain_summary_over_seeds(tmp_path):
+    write_study(tmp_path, ["Pong"], ARMS[:1], 3)
+    assert main(["report", str(tmp_path)]) == 0
+    page = (tmp_path / "report.html").read_text()
+    assert "summary of 3 seeds" in page and "<td>2</td><td>12</td>" in page
+    assert not re.search(r"\barms?\b|verdict", page)

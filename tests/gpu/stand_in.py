@@ -112,6 +112,8 @@ class _Functions(TorchFunctionMode):
         pinned = kwargs.pop("pin_memory", False)
         with _setting(on_gpu=gpu):
             result = function(*args, **kwargs)
+        if gpu and name == "__deepcopy__":  # It copies the storage, without a kernel.
+            result.untyped_storage().gpu = True
         if pinned:
             result.untyped_storage().pinned = True
         return result

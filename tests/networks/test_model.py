@@ -59,7 +59,7 @@ def test_several_choices_are_independent_categoricals():
 @torch.no_grad()
 def test_gaussian_samples_follow_their_density():
     torch.manual_seed(0)
-    head, features = GaussianHead(3, 2), (10 * torch.randn(3)).expand(40_000, 3)
+    head, features = GaussianHead(3, 2, None), (10 * torch.randn(3)).expand(40_000, 3)
     mean, spread = head.linear(features).chunk(2, -1)
     reference = Normal(mean, (spread.exp().log1p() + 0.0025).sqrt())
     actions = head.sample(features, head.noise(uniform(torch.arange(40_000), Purpose.ACTION, 2)))

@@ -84,3 +84,14 @@ def test_a_report_makes_a_stored_studys_evaluations_again(out):
 def test_a_run_whose_stack_of_frames_went_to_dense_layers_keeps_them():
     request = Request.parse({"env": stacked}, STORED / "format-1/config.yaml")
     assert not task_for(request).spaces.images
+
+
+def test_a_run_in_format_2_goes_on_without_the_masks_and_convolutions_that_it_never_had(out):
+    shutil.copytree(STORED / "format-2", out)
+    seen = (np.arange(18) == 4).reshape(3, 3, 2)
+    assert gmac_dist.load(out).logits(seen).tolist() == pytest.approx([0.1171, -0.1286], abs=1e-4)
+    assert gmac_dist.resume(out, trust=True, workers=0, steps=1024).summary["updates"] == 4
+    assert (gmac_dist.load(out).spaces.masks, gmac_dist.load(out).spaces.grids) == (None, False)
+    assert pd.read_csv(out / "evaluations.csv")["steps"].tolist() == [256, 512, 768, 1024]
+    assert main(["status", str(out)]) == 0
+    assert_consistent(out)

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from gmac_dist.algorithms.train import task_for
+from gmac_dist.algorithms.warm_start import with_network_of_source
 from gmac_dist.analysis.experiments.arms import (
     MOST_RUNS,
     Vary,
@@ -21,9 +22,11 @@ from gmac_dist.analysis.experiments.arms import (
 )
 from gmac_dist.analysis.experiments.atari57 import expand_suite
 from gmac_dist.analysis.experiments.comparison_report import write_comparison
+from gmac_dist.analysis.experiments.dry_run import describe_study, rough_time
 from gmac_dist.analysis.experiments.grid import Grid
 from gmac_dist.analysis.experiments.packing import PlannedTrial, run_packed, space_of
 from gmac_dist.analysis.experiments.planning import plan_entries
+from gmac_dist.analysis.experiments.presentation import Presentation
 from gmac_dist.analysis.experiments.results import is_finished, load_study
 from gmac_dist.analysis.experiments.shares import planner_for
 from gmac_dist.analysis.experiments.study import STUDY_FILE, Study, read_study
@@ -34,6 +37,7 @@ from gmac_dist.config.settings import Values
 from gmac_dist.config.values import whole_number
 from gmac_dist.distributed.backends import Backend, open_backend
 from gmac_dist.envs.gym import Factory
+from gmac_dist.envs.infos import SUCCESS
 from gmac_dist.envs.task import Task
 from gmac_dist.errors import RefusedError
 from gmac_dist.run.command import Interrupts
@@ -53,6 +57,9 @@ def compare(
     seeds: int = 5,
     episodes: int = 30,
     reach: float | None = None,
+    rank_by: str | None = None,
+    labels: str | Sequence[str] = (),
+    order: str | Sequence[str] = (),
     config: str | PathLike[str] | None = None,
     trust: bool = False,
     **settings: Any,
@@ -63,6 +70,8 @@ def compare(
     - `seeds` is the number of runs for each combination and environment.
     - `episodes` is the number of evaluation episodes for each run.
     - `reach` is a score. The report shows how long each run took to reach it.
+    - `rank_by` is `"is_success"` or one of `info_keys`, which then takes the score's place.
+    - `labels` name the arms in the report, and `order` lists the labels to show first.
     - `settings`, `config` and `trust` are as for `train`, and apply to all runs.
 
     The result has `path`, the study's folder, and `results`, a table with one row per run. The same
@@ -74,7 +83,8 @@ def compare(
         raise RefusedError("Name at least one environment to compare on.")
     with (interrupts := Interrupts()).caught():
         comparison = Comparison(envs, vary, seeds, episodes, request)
-        comparison.run(interrupts, "0/1", reach, dry_run=False)
+        presentation = Presentation.parse(reach, rank_by, labels, order)
+        comparison.run(interrupts, "0/1", presentation, dry_run=False)
     return Compared(comparison.folder, pd.read_csv(comparison.folder / "results.csv"))
 
 
@@ -88,7 +98,8 @@ class Comparison:
         request: Request,
     ) -> None:
         """`request` holds what all runs have in common."""
-        self._request, self._resources = request, request.resources
+        self._request = request = with_network_of_source(request)
+        self._resources = request.resources
         self._common = request.as_values()
         seeds = whole_number("seeds", seeds, 1)
         self._episodes = whole_number("episodes", episodes, 1)
@@ -113,9 +124,12 @@ class Comparison:
             env: task_for(one.but(**self._arms[0])) for env, one in self._requests.items()
         }
 
-    def run(self, interrupts: Interrupts, shard: str, reach: float | None, dry_run: bool) -> int:
+    def run(
+        self, interrupts: Interrupts, shard: str, presentation: Presentation, dry_run: bool
+    ) -> int:
         """Returns how many runs failed."""
         index, shards = _parse_shard(shard)
+        self._check(presentation)
         with open_backend(self._resources, interrupts.check) as backend:
             study = self._plan(backend, store=False)  # Refuses before anything is written.
             if not read_study(self.folder):
@@ -125,19 +139,26 @@ class Comparison:
             done = {b.trial.name for b in planned if is_finished(b.trial)}
             share = ", ".join(f"{name} {value}" for name, value in study.share.items())
             print(f"{len(planned)} runs in {self.folder}, {len(done)} done. Each gets {share}.")
-            if dry_run:
-                for trial, _ in planned:
-                    print(f"{'done' if trial.name in done else 'to do':5}  {trial.name}")
-                return 0
             left = [each for each in planned if each.trial.name not in done]
+            if dry_run:
+                print(describe_study(study, [each.trial for each in planned], done), flush=True)
+                print(rough_time([each.trial for each in left], backend))
+                return 0
             with closing(run_packed(left, space_of(backend), interrupts.check)) as outcomes:
                 failed = sum(error is not None for _, error in outcomes)
-        print(
-            write_comparison(
-                Grid(load_study(self.folder, self._request.consent.trust), reach), self.folder
-            )
-        )
+        results = load_study(self.folder, self._request.consent.trust)
+        print(write_comparison(Grid(results, presentation), self.folder))
         return failed
+
+    def _check(self, presentation: Presentation) -> None:
+        """Refuses now what the report would refuse after all the training."""
+        earlier = study.entries.values() if (study := read_study(self.folder)) else ()
+        arms = [*(entry.arm for entry in earlier), *self._arms]
+        presentation.arrange(list(dict.fromkeys(map(label, arms))))
+        for arm in self._arms:
+            keys = (self._common | arm).get("info_keys", ())
+            if presentation.rank_by not in (None, SUCCESS, *keys):
+                raise RefusedError(f"To rank by {presentation.rank_by}, name it in --info-keys.")
 
     def _plan(self, backend: Backend, *, store: bool) -> Study:
         """The runs of this command, which must agree with those that the folder already holds."""

@@ -1,6 +1,7 @@
 """The figures of a comparison."""
 
 import math
+import textwrap
 from collections.abc import Sequence
 from itertools import cycle, product, zip_longest
 from typing import Any
@@ -18,18 +19,19 @@ from gmac_dist.engine.metering import add_up
 from gmac_dist.run.plotting import COLOURS, dress, time_figure
 
 _POINTS = 100
-_LEGEND_WIDTH = 120  # Characters.
+_LEGEND_WIDTH, _LABEL_WIDTH = 120, 48  # Characters.
 _LABELS = {"steps": "agent steps", "seconds": "seconds from the command"}
 
 
 def comparison_figures(grid: Grid) -> dict[str, Figure]:
-    if not grid.finished:
+    if not (envs := list(dict.fromkeys(run.env for run in (*grid.finished, *grid.unfinished)))):
         return {}
-    envs = list(grid.cells)
     if len(envs) <= 4:
         figures = {"scores": _scores(grid, list(product(envs, _LABELS)), columns=2)}
     else:
         figures = {f"scores-{x}": _scores(grid, [(env, x) for env in envs], 4) for x in _LABELS}
+    if not grid.finished:
+        return figures
     return figures | {
         "time-to-score": _time_to_score(grid),
         "speed-and-staleness": _speed_and_staleness(grid),
@@ -59,9 +61,13 @@ def _scores(grid: Grid, panels: Sequence[tuple[str, str]], columns: int) -> Figu
     )
     for place, (env, x) in enumerate(panels):
         axes = figure.add_subplot(cells[place])
-        for arm, runs in grid.cells[env].items():
+        for arm, runs in grid.cells.get(env, {}).items():
             _band(axes, runs, x, _style(grid, arm))
-        axes.set(title=env, ylabel="score" * (place % columns == 0))
+        for run in (run for run in grid.unfinished if run.env == env):
+            points = run.curve.iloc[:: -(len(run.curve) // _POINTS + 1)]
+            style = _style(grid, run.label)
+            axes.plot(points[x], points["score"], marker="o", markevery=[0], ms=4, lw=0.8, **style)
+        axes.set(title=env, ylabel=grid.measure * (place % columns == 0))
         axes.locator_params(nbins=6 if columns == 2 else 3)
         dress(axes, _LABELS[x])
     _legend(figure, grid, "upper center")
@@ -104,7 +110,7 @@ def _speed_and_staleness(grid: Grid) -> Figure:
     for place, (arm, runs) in enumerate(by_arm.items()):
         colour = _style(grid, arm)["color"]
         rates = [r.summary["steps_per_second"] for r in runs]
-        speed.barh(arm, np.median(rates), color=colour, alpha=0.8)
+        speed.barh(_wrapped(arm), np.median(rates), color=colour, alpha=0.8)
         speed.plot(rates, [place] * len(rates), "k.", markersize=4)
         by_age = zip_longest(*(run.summary["staleness_counts"] for run in runs), fillvalue=0)
         counts, width = np.array([sum(chunks) for chunks in by_age]), 0.8 / len(by_arm)
@@ -122,7 +128,10 @@ def _time_breakdown(grid: Grid) -> Figure:
     for role in ("learner", "workers"):
         for arm, runs in grid.by_arm.items():
             for run in runs:
-                add_up(bars.setdefault(f"{arm}: {role}", {}), run.summary["time_breakdown"][role])
+                add_up(
+                    bars.setdefault(_wrapped(f"{arm}: {role}"), {}),
+                    run.summary["time_breakdown"][role],
+                )
     return time_figure(bars)
 
 
@@ -133,9 +142,16 @@ def _style(grid: Grid, arm: str) -> dict[str, Any]:
 
 
 def _legend(figure: Figure, grid: Grid, place: Any) -> None:
-    arms = list(grid.by_arm)
+    if len(grid.arms) == 1:
+        return
+    drawn = {run.label for run in (*grid.finished, *grid.unfinished)}
+    arms = [arm for arm in grid.arms if arm in drawn]
     handles = [Line2D([], [], **_style(grid, arm)) for arm in arms]
     figure.legend(handles, arms, loc=place, ncols=_legend_columns(grid))
+
+
+def _wrapped(label: str) -> str:
+    return "\n".join(textwrap.wrap(label, _LABEL_WIDTH))
 
 
 def _legend_columns(grid: Grid) -> int:

@@ -7,16 +7,20 @@ from statistics import median
 import numpy as np
 
 from gmac_dist.analysis.experiments.atari57 import reference_scores
+from gmac_dist.analysis.experiments.presentation import Presentation
 from gmac_dist.analysis.experiments.results import Result
+
+_PLAIN = Presentation()
 
 
 class Grid:
-    def __init__(self, results: Sequence[Result], reach: float | None = None) -> None:
-        """`reach` is the score to which times are measured."""
-        self.results = results
-        self.finished = [result for result in results if result.status == "finished"]
-        self.varied = list(results[0].arm)
-        self.arms = list(dict.fromkeys(result.label for result in results))
+    def __init__(self, results: Sequence[Result], presentation: Presentation = _PLAIN) -> None:
+        self.results, self.arms = presentation.apply(results)
+        self.finished = [run for run in self.results if run.status == "finished"]
+        self.unfinished = [r for r in self.results if r.status == "unfinished" and len(r.curve)]
+        """The runs that are going on or were stopped, and that have something to draw."""
+        self.varied, reach = list(results[0].arm), presentation.reach
+        self.measure = presentation.rank_by or "score"
 
         self.by_arm: dict[str, list[Result]] = {}
         """The finished runs. An arm without any is left out, here and in `cells`."""
@@ -31,7 +35,7 @@ class Grid:
 
     def scores(self, env: str, arm: str) -> np.ndarray:
         """The evaluation score of each seed."""
-        return np.array([run.evaluation["mean"] for run in self.cells[env][arm]])
+        return np.array([run.final for run in self.cells[env][arm]])
 
     def rated_game(self, env: str) -> str:
         """The environment's Atari game if that has reference scores, or else an empty string."""
@@ -53,7 +57,8 @@ class Grid:
 
     def _default_reach(self, env: str) -> float:
         """The runs' own target, or else four fifths of the way to the best arm's usual peak."""
-        if (target := self._examples[env].values["target_score"]) is not None:
+        example = self._examples[env]
+        if (target := example.values["target_score"]) is not None and not example.measure:
             return target
         starts, peaks = [], []
         for runs in self.cells[env].values():

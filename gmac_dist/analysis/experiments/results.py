@@ -24,7 +24,7 @@ from gmac_dist.errors import GmacError, RefusedError
 from gmac_dist.run.evaluate import stored_evaluation
 from gmac_dist.run.files import lasting_path
 from gmac_dist.run.folder import LIMITS, RunFolder
-from gmac_dist.run.logs import EPISODES_FILE, Logs
+from gmac_dist.run.logs import EPISODES_FILE, Logs, episode_column
 from gmac_dist.run.stored import kind_of
 
 log = logging.getLogger(__name__)
@@ -42,6 +42,8 @@ class Result:
     evaluation: dict[str, Any] = field(default_factory=dict)
     error: str = ""
     unevaluated: str = ""  # Why a run that has finished could not be evaluated.
+    title: str = ""  # The user's name for its arm.
+    measure: str | None = None  # A number from `info` that takes the score's place.
 
     def __post_init__(self) -> None:
         """Lists an algorithm's own settings beside the others."""
@@ -78,19 +80,24 @@ class Result:
 
     @cached_property
     def label(self) -> str:
-        return label(self.arm)
+        return self.title or label(self.arm)
+
+    @property
+    def final(self) -> float:
+        return self.evaluation["info"][self.measure] if self.measure else self.evaluation["mean"]
 
     @cached_property
     def curve(self) -> pd.DataFrame:
         """The steps, seconds and rolling mean score at the end of each episode."""
-        episodes = (
-            Logs(self.folder).table(EPISODES_FILE)[["steps", "seconds", "score"]].astype(float)
-        )
+        table = Logs(self.folder).table(EPISODES_FILE)
+        if self.measure:
+            table = table.assign(score=table.get(episode_column(self.measure), np.nan))
+        episodes = table[["steps", "seconds", "score"]].astype(float).dropna()
         return episodes.assign(score=episodes["score"].rolling(TARGET_WINDOW, min_periods=1).mean())
 
     @property
     def lacks_episodes(self) -> bool:
-        return len(self.curve) < self.summary["episodes"]
+        return not self.measure and len(self.curve) < self.summary["episodes"]
 
     def evaluate(self, episodes: int, consent: Consent) -> None:
         try:

@@ -29,8 +29,14 @@ _MOST_ARMS_IN_PAIRS = 4  # With more, each is compared only with the first.
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
+def without_arms(grid: Grid, rows: Table) -> Table:
+    """A study of one arm needs no column for it."""
+    return [{k: v for k, v in row.items() if k != "arm" or len(grid.arms) > 1} for row in rows]
+
+
 def final_scores(grid: Grid) -> Table:
     rows, any_rated = [], any(map(grid.rated_game, grid.cells))
+    others = _other_measures(grid)
     for env, arms in grid.cells.items():
         for arm in arms:
             scores, game = grid.scores(env, arm), grid.rated_game(env)
@@ -41,8 +47,34 @@ def final_scores(grid: Grid) -> Table:
                 row["human-normalised"] = (
                     f"{iqm(human_normalized(game, scores)):.2f}" if game else ""
                 )
-            rows.append(row)
+            runs = grid.cells[env][arm]
+            rows.append(row | {name: _mean_of(runs, key) for name, key in others.items()})
     return rows
+
+
+def scores_by_seed(grid: Grid) -> Table:
+    others = _other_measures(grid)
+    return [
+        {"environment": run.env, "seed": str(run.values["seed"]), grid.measure: _short(run.final)}
+        | {name: _mean_of([run], key) for name, key in others.items()}
+        | {"steps": f"{run.summary['steps']:,}", "seconds": _short(run.summary["seconds"])}
+        for arms in grid.cells.values()
+        for runs in arms.values()
+        for run in runs
+    ]
+
+
+def _other_measures(grid: Grid) -> dict[str, str | None]:
+    """What the evaluations have besides the ranked measure, by heading. None is the score."""
+    keys = dict.fromkeys(key for run in grid.finished for key in run.evaluation.get("info", {}))
+    ranked = grid.results[0].measure
+    return {f"mean {key or 'return'}": key for key in (None, *keys) if key != ranked}
+
+
+def _mean_of(runs: Sequence[Result], key: str | None) -> str:
+    found = (r.evaluation.get("info", {}).get(key) if key else r.evaluation["mean"] for r in runs)
+    numbers = [number for number in found if number is not None]
+    return _short(fmean(numbers)) if numbers else ""
 
 
 def suite_scores(grid: Grid) -> Table:

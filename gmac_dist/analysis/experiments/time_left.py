@@ -42,7 +42,7 @@ class TimeLeft:
         bound = "at most" if any(t.values["target_score"] is not None for t in trials) else "about"
         return (
             f"At {1 / usual:,.0f} steps/s a run and {len(running)} at a time, training has {bound} "
-            f"{_in_words(total / len(running))} to go."
+            f"{in_words(total / len(running))} to go."
         )
 
 
@@ -61,7 +61,7 @@ def _pace_of(trial: Trial) -> _Pace | None:
     return _Pace(float(rows[-1]["steps"]), float(rows[-1]["seconds"]), 1 / rate)
 
 
-def _in_words(seconds: float) -> str:
+def in_words(seconds: float) -> str:
     for unit, size in (("days", 86_400), ("hours", 3600), ("minutes", 60)):
         if seconds >= 2 * size:
             return f"{seconds / size:,.0f} {unit}"

@@ -30,7 +30,8 @@ def differences(grid: Grid) -> Table:
 
 def kind_of_study(grid: Grid) -> str:
     if len(grid.arms) == 1:
-        return "All runs have the same settings, so there is nothing to compare."
+        seeds = len({run.values["seed"] for run in grid.results})
+        return f"This is a summary of {seeds} seed{'s' * (seeds > 1)} with the same settings."
     # The learner's threads follow the schedule, but on the same cores.
     differing = {row["setting"] for row in differences(grid)} - {"learner_threads"}
     if "algo" in differing:
@@ -56,14 +57,21 @@ def cautions(grid: Grid) -> Iterator[str]:
     for arm in grid.by_arm:
         scores = [grid.scores(env, arm) for env, arms in grid.cells.items() if arm in arms]
         if not enough_seeds(scores):
+            aim = "to tell the arms apart" if len(grid.arms) > 1 else "to judge the spread"
             yield (
-                f"There are too few seeds to tell the arms apart: {min(map(len, scores))}, where 5 "
+                f"There are too few seeds {aim}: {min(map(len, scores))}, where 5 "
                 "are needed. So there are no intervals, and bands show the range of the runs."
             )
             break
     for status in ("failed", "unfinished", "unevaluated"):
         if count := sum(run.status == status for run in grid.results):
-            yield f"{count} of {len(grid.results)} runs are {status}, and in no figure."
+            drawn = status == "unfinished" and grid.unfinished
+            fate = (
+                "and are only drawn, as thin lines that end in a dot"
+                if drawn
+                else "and in no figure"
+            )
+            yield f"{count} of {len(grid.results)} runs are {status}, {fate}."
     if count := sum(bool(run.disturbances) for run in finished):
         yield f"{count} of the runs met a fault or a restart, so their times are less fair."
     if cut := [run.evaluation for run in finished if run.evaluation["cut"]]:

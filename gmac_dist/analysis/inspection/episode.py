@@ -62,20 +62,21 @@ def play(
             f"The critic is shown without the environment, which cannot draw itself: {blind}"
         )
     for _ in range(most_steps):
-        forecasts.append(policy.value_distribution(observation, lstm_state))
+        mask = env.action_mask
+        forecasts.append(policy.value_distribution(observation, lstm_state, action_mask=mask))
         saved_states.append(SavedState(env.mark(), lstm_state))
         if not blind:
             pictures.append(Picture.of(np.asarray(env.picture())))
-        action, lstm_state = policy.step(observation, lstm_state)
+        action, lstm_state = policy.step(observation, lstm_state, action_mask=mask)
         observation, reward, terminated, episode_over = env.step(action)
         rewards.append(reward)
         endings.append(terminated)
         if episode_over:
             break
-    rest = policy.value_distribution(observation, lstm_state).sample(1, draws)
+    last = policy.value_distribution(observation, lstm_state, action_mask=env.action_mask)
     return InspectedEpisode(
         GaussianMixture(*map(torch.stack, zip(*forecasts, strict=True))),
-        _returns(rewards, endings, rest, policy.settings),
+        _returns(rewards, endings, last.sample(1, draws), policy.settings),
         np.cumsum([0, *rewards]),
         pictures,
         saved_states,
@@ -121,8 +122,9 @@ def _play_on(
     lstm_states = saved.lstm_state.repeat(len(envs), 1)
     for _ in range(horizon(settings.gamma)):
         batch = policy.spaces.stack([seen[row] for row in playing])
-        actions, lstm_states[playing] = policy.step(batch, lstm_states[playing])
-        for row, action in zip(list(playing), policy.spaces.each(actions), strict=True):
+        masks = _masks(policy, [envs[row] for row in playing])
+        actions, lstm_states[playing] = policy.step(batch, lstm_states[playing], action_mask=masks)
+        for row, action in zip(list(playing), policy.spaces.actions.each(actions), strict=True):
             seen[row], reward, terminated, episode_over = envs[row].step(action)
             earned[row] += discounts[row] * trained_rewards(reward, clipped=settings.clip_rewards)
             discounts[row] *= 0 if terminated else settings.gamma
@@ -130,9 +132,10 @@ def _play_on(
                 playing.remove(row)
         if not playing:
             break
-    rest = (
-        policy.value_distribution(policy.spaces.stack(seen), lstm_states)
-        .sample(1, draws)
-        .squeeze(1)
-    )
-    return torch.tensor(earned + discounts * rest.numpy(), dtype=torch.float32)
+    batch, masks = policy.spaces.stack(seen), _masks(policy, envs)
+    rest = policy.value_distribution(batch, lstm_states, action_mask=masks).sample(1, draws)
+    return torch.tensor(earned + discounts * rest.squeeze(1).numpy(), dtype=torch.float32)
+
+
+def _masks(policy: Policy, envs: Sequence[SingleEnv]) -> list[Any] | None:
+    return [env.action_mask for env in envs] if policy.spaces.masks else None

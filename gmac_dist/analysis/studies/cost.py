@@ -61,6 +61,7 @@ class Workload:
             torch.rand(BATCH, *shapes.get(critic, (2, settings.quantiles)), generator=generator),
             torch.zeros(BATCH, 0),
             torch.zeros(BATCH, dtype=torch.bool),
+            torch.zeros(BATCH, 0, dtype=torch.bool),
         )
         self._batch = Batch(*(field.to(device) for field in fields))
         self._keys = torch.arange(BATCH, device=device)
