@@ -52,7 +52,7 @@ PAIRS = {
         {"env": partial(gymnasium.make_vec, "CartPole-v1")},
     ),
     "EnvPool's CartPole": (CARTPOLE, {"env": pool}),
-    "A grid's convolution, MinAtar Asterix": (
+    "A grid's convolutions, MinAtar Asterix": (
         {"env": "MinAtar/Asterix-v1", "network": "mlp"},
         {"network": "gmac"},
     ),

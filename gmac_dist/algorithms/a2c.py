@@ -35,9 +35,14 @@ class A2C(Algorithm):
         if preset == "paper":  # The GMAC paper has no A2C, so these are OpenAI's baselines'.
             sizes = {"envs": 16, "rollout": 5, "lam": 1.0}
             return sizes | {"optimizer": "rmsprop", "lr": 7e-4, "value_weight": 1.0}
-        if images:
-            return {"envs": 32, "rollout": 8, "lr": 7e-4}
-        return {"envs": 32, "rollout": 16, "lr": 2e-3}
+        return {"envs": 32, "rollout": 8, "lr": 7e-4} if images else {}
+
+    @classmethod
+    def vector_defaults(cls, continuous: bool) -> dict[str, Any]:
+        """Longer returns for discrete actions. With short ones, CartPole's cart drifts away."""
+        if continuous:
+            return {"envs": 32, "rollout": 16, "lr": 2e-3}
+        return {"envs": 16, "rollout": 32, "lam": 1.0, "lr": 1e-3, "entropy_weight": 0.01}
 
     @classmethod
     def refusals(cls, settings: Settings) -> Iterator[str]:
@@ -72,6 +77,6 @@ class OneStepActorCritic(A2C):
 
     @classmethod
     def defaults(cls, preset: str, images: bool) -> dict[str, Any]:
-        own = {"lr": 2.5e-4} if images else {"lr": 5e-4, "entropy_weight": 0.02}
+        own = {"lr": 2.5e-4} if images else {"envs": 32, "lr": 5e-4, "entropy_weight": 0.02}
         values = super().defaults(preset, images) | ({} if preset == "paper" else own)
         return values | {"critic_target": "td"}

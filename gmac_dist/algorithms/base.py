@@ -174,6 +174,14 @@ class Algorithm(nn.Module, ABC):
         return {}
 
     @classmethod
+    def vector_defaults(cls, continuous: bool) -> dict[str, Any]:
+        """Defaults for vector observations that depend on whether any action is continuous.
+
+        Those of `defaults` win over them, and the `paper` preset does not use them.
+        """
+        return {}
+
+    @classmethod
     def refusals(cls, settings: Settings) -> Iterator[str]:
         """Yields a sentence for each reason why it cannot train with these settings."""
         yield from ()

@@ -55,6 +55,11 @@ class PPO(Algorithm):
         pipelined = {"schedule": "pipelined", "decoupled_clip": True}
         return _IMAGES | (pipelined if preset == "gpu" else {})
 
+    @classmethod
+    def vector_defaults(cls, continuous: bool) -> dict[str, Any]:
+        """Tuned values for continuous control."""
+        return dict(_CONTINUOUS) if continuous else {}
+
 
 _VECTORS: dict[str, Any] = {
     "envs": 32,
@@ -64,6 +69,8 @@ _VECTORS: dict[str, Any] = {
     "lr": 1e-3,
     "normalize_advantages": True,
 }
+# With wider first actions, HalfCheetah falls on its back and learns to run there.
+_CONTINUOUS: dict[str, Any] = {"action_std": 0.37, "optimizer": "muon", "torsos": "separate"}
 # Standardised advantages amplify the noise of the first updates, and the policy stops exploring.
 # Raw ones are about a fifth as large, so the critic's and entropy's weights are lower too.
 _IMAGES: dict[str, Any] = {

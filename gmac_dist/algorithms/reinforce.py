@@ -18,8 +18,15 @@ class REINFORCE(A2C):
     @classmethod
     def defaults(cls, preset: str, images: bool) -> dict[str, Any]:
         """A2C's defaults, with Monte Carlo returns."""
-        own = {} if preset == "paper" else {"envs": 8, "rollout": 32 if images else 16}
+        own = {"envs": 8, "rollout": 32} if images and preset != "paper" else {}
         return super().defaults(preset, images) | own | {"critic_target": "monte-carlo"}
+
+    @classmethod
+    def vector_defaults(cls, continuous: bool) -> dict[str, Any]:
+        """Few episodes for each update, and so more updates."""
+        return {"rollout": 16} | (
+            {"envs": 8, "lr": 2e-3} if continuous else {"envs": 4, "lr": 1e-3}
+        )
 
     @classmethod
     def refusals(cls, settings: Settings) -> Iterator[str]:

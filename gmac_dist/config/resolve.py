@@ -102,8 +102,10 @@ class Request:
         preset = self.given.get("preset", "gpu" if device == "cuda" else "cpu")
         algorithm, keywords = self.algorithm()
         defaults = _common_defaults(preset, images, atari)
-        if continuous and preset != "paper":
-            defaults |= self._continuous_defaults(images)
+        if not images and preset != "paper":
+            defaults |= algorithm.vector_defaults(continuous)
+        if self.given.get("lstm") or is_code(self.given.get("network", "")):
+            defaults.pop("torsos", None)  # An LSTM needs a shared one, and users expect one copy.
         defaults |= algorithm.defaults(preset, images)
         require_known(Settings, defaults)
         defaults |= self._implied(defaults)
@@ -147,13 +149,6 @@ class Request:
                 f"The batch is rounded up to {settings.envs} envs x {settings.rollout} steps = "
                 f"{settings.batch}, from {self.given['batch']}."
             )
-
-    def _continuous_defaults(self, images: bool) -> Values:
-        """With wider first actions, HalfCheetah falls on its back and learns to run there."""
-        values: Values = {"action_std": 0.37}
-        if not (images or self.given.get("lstm") or is_code(self.given.get("network", ""))):
-            values |= {"optimizer": "muon", "torsos": "separate"}
-        return values
 
     def _implied(self, defaults: Values) -> Values:
         """Defaults that follow from what was given."""

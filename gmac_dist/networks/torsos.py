@@ -12,6 +12,7 @@ from gmac_dist.envs.observations import Layout
 
 _VECTOR_BRANCH = (128, 128)
 _GRID_CHANNELS, _GRID_FEATURES = 16, 128
+_LEAST_UNPADDED = 7  # A smaller grid would lose too many of its cells.
 
 
 def orthogonal[Layer: (nn.Linear, nn.Conv2d)](layer: Layer, gain: float = math.sqrt(2)) -> Layer:
@@ -69,17 +70,18 @@ class DenseTorso(nn.Sequential):
 
 
 class GridTorso(nn.Sequential):
-    """One convolution and a dense layer, as for MinAtar, on [N, height, width, channels] grids."""
+    """Two small convolutions and a dense layer, on [N, height, width, channels] grids."""
 
     def __init__(self, shape: tuple[int, ...]) -> None:
         *sides, channels = shape
-        padding = int(min(sides) < 7)  # Small boards need their edges.
-        convolution = orthogonal(nn.Conv2d(channels, _GRID_CHANNELS, 3, padding=padding), gain=1)
-        cells = math.prod(side - 2 + 2 * padding for side in sides)
-        dense = orthogonal(nn.Linear(cells * _GRID_CHANNELS, _GRID_FEATURES))
-        super().__init__(Permute(0, 3, 1, 2), convolution, nn.ReLU(True), Permute(0, 2, 3, 1))
-        self.extend([nn.Flatten(), dense, nn.LayerNorm(_GRID_FEATURES), nn.ReLU(True)])
-        self.to(memory_format=torch.channels_last)
+        super().__init__(Permute(0, 3, 1, 2))
+        for padding in (1, int(min(sides) < _LEAST_UNPADDED)):
+            convolution = nn.Conv2d(channels, _GRID_CHANNELS, 3, padding=padding)
+            self.extend([orthogonal(convolution, gain=1), nn.ReLU(True)])
+            sides, channels = [side - 2 + 2 * padding for side in sides], _GRID_CHANNELS
+        dense = orthogonal(nn.Linear(math.prod(sides) * channels, _GRID_FEATURES))
+        self.extend([Permute(0, 2, 3, 1), nn.Flatten(), dense, nn.LayerNorm(_GRID_FEATURES)])
+        self.append(nn.ReLU(True)).to(memory_format=torch.channels_last)
 
 
 class Permute(nn.Module):

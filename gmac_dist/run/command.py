@@ -37,6 +37,10 @@ class MetricsRow(dict[str, Any]):
     def expire(self) -> None:
         self._policy = None
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy is a plain dict, so that a row can be sent to another process."""
+        return dict, (dict(self),)
+
 
 Callback = Callable[[MetricsRow], object]
 """Gets each row of the metrics as it is logged. A true result stops the run."""

@@ -17,7 +17,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from gmac_dist.config import RunSettings
 from gmac_dist.engine.messages import FIRST_COLUMNS, LAST_COLUMNS, Episode, Staleness
 from gmac_dist.errors import import_extra, refusing
-from gmac_dist.run import events
 from gmac_dist.run.files import flush_to_disk, write_atomically
 
 if TYPE_CHECKING:
@@ -114,6 +113,8 @@ class Logs:
             )
 
     def add_metrics(self, row: Row) -> None:
+        from gmac_dist.run import events  # It imports Torch, which reading a run does not need.
+
         self._add_rows(METRICS_FILE, [row])
         known = {name: value for name, value in row.items() if value is not None}
         self._append(EVENTS_FILE, events.scalars(int(known.pop("steps")), known))
@@ -125,6 +126,8 @@ class Logs:
 
     def cut_back(self, steps: int, updates: int, metrics: Sequence[str]) -> None:
         """Drops the rows after a checkpoint, and restores each log's format. Call it first."""
+        from gmac_dist.run import events
+
         for name, header in self._kept(metrics):
             file, last = self._folder / name, updates if name == _STALENESS_FILE else steps
             try:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field
+from functools import cache
 from statistics import fmean
 from typing import Any
 from uuid import uuid4
@@ -16,6 +17,8 @@ from gmac_dist.machine import peak_memory_mb
 from gmac_dist.run.checkpoints import Checkpoint
 from gmac_dist.run.folder import RunFolder
 from gmac_dist.run.logs import Row, columns, info_column
+
+_versions = cache(probe.versions)  # It reads all the source.
 
 
 @dataclass
@@ -95,7 +98,7 @@ def summarize(
         "bytes_per_step": {kind: n / tally.timed_steps for kind, n in tally.timed_bytes.items()},
         "gpu_use": tally.gpu_busy_seconds / tally.timed_seconds if tally.gpu_busy_seconds else None,
         "peak_memory_mb": {role: round(size) for role, size in memory.items()},
-        "versions": probe.versions(),
+        "versions": _versions(),
         "hardware": progress.hardware,
     }
 

@@ -3,6 +3,7 @@ import pytest
 from gmac_dist import RefusedError
 from gmac_dist.config import Request
 from gmac_dist.config.file import format_settings
+from tests.support import make_job
 
 
 def resolve(device="cpu", images=True, **values):
@@ -159,3 +160,14 @@ def test_stored_settings_repeat_the_run_on_any_device(tmp_path, algo):
     settings = resolve("cuda", algo=algo, lr=1e-5)
     again = from_file(tmp_path, format_settings(settings))
     assert again.resolve("cpu", images=True, atari=True) == settings
+
+
+def test_only_ppo_on_vectors_gets_the_defaults_for_continuous_control():
+    def tuned(env="Pendulum-v1", **given):
+        settings = make_job(env, **given).settings
+        return settings.action_std, settings.torsos
+
+    assert tuned() == (0.37, "separate")
+    assert tuned(lstm=8) == tuned(network="tests.own_code:Narrow") == (0.37, "shared")
+    assert tuned("CartPole-v1") == tuned(algo="a2c") == tuned(preset="paper") == (None, "shared")
+    assert tuned(algo="trpo", network="tests.own_code:Narrow") == (None, "separate")

@@ -32,7 +32,7 @@ def test_cartpole(out, method, critic):
     assert run.summary["stopped_by"] == "target_score"
     assert pd.read_csv(out / "episodes.csv")["score"].tail(20).mean() >= 475
     assert (run.summary["staleness_max"] > 0) == (method["algo"] in ("a3c", "impala"))
-    assert run.episodes["slot"].nunique() == 32
+    assert run.episodes["slot"].nunique() == (32 if method["algo"] == "ppo" else 16)
     assert_consistent(out)
 
 

@@ -1,5 +1,6 @@
 """`--init-from`, and the policy that a callback gets."""
 
+import pickle
 from functools import partial
 
 import numpy as np
@@ -78,6 +79,7 @@ def test_a_callback_gets_the_current_policy(out, method):
     got = []
 
     def callback(row):
+        assert pickle.loads(pickle.dumps(row)) == row
         got.append((row, row.policy()))
         return len(got) == 2
 
