@@ -3,7 +3,7 @@
     pip install -c constraints.txt -e '.[bench,mujoco]'
     python benchmarks/against_sb3.py
 
-Both get gmac-dist's defaults for vectors: its batches, epochs, shared network and normalisation.
+Both get gmac-dist's batches, epochs and normalisation for vectors, a shared network and Adam.
 Stable-Baselines3 gets the best of its ways to use the cores. Rates are steps per second, sampled
 and trained on, after the first update: the best of several rounds, in which the systems take turns.
 """
@@ -22,6 +22,8 @@ from torch import nn
 
 from gmac_dist.config import Request
 from gmac_dist.machine import cpu_name, usable_cores
+
+ALIKE = {"device": "cpu", "optimizer": "adam", "torsos": "shared"}
 
 
 class SharedTorso(BaseFeaturesExtractor):
@@ -60,7 +62,7 @@ def one_round(env: str, seconds: float) -> Iterator[tuple[str, float]]:
     for kind, threads in ((SubprocVecEnv, 1), (DummyVecEnv, 1), (DummyVecEnv, usable_cores())):
         yield f"SB3, {kind.__name__}, {threads} threads", sb3(env, kind, threads, seconds)
     for critic in ("scalar", "gmac"):
-        summary = steady_summary({"env": env, "critic": critic, "device": "cpu"}, seconds)
+        summary = steady_summary({"env": env, "critic": critic} | ALIKE, seconds)
         yield f"gmac-dist, {critic} critic", summary["steps_per_second"]
 
 

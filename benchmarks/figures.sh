@@ -2,7 +2,7 @@
 # Remakes the pictures in docs/images, and prints the figures that go with them.
 # Run it from the checkout, on a quiet machine. Needs pdftoppm and chromium.
 #
-#   benchmarks/figures.sh [learning] [games] [critics] [ladder] [selfplay] [schedules] [scaling]
+#   benchmarks/figures.sh [PART...]    # The parts are the functions from learning on.
 set -euo pipefail
 out=${OUT:-runs/figures}
 
@@ -30,11 +30,19 @@ games() {
     --workers 0 --out "$out/games"
 }
 
+continuous() {
+  for task in Hopper Walker2d HalfCheetah; do
+    for seed in 0 1 2; do
+      gmac train $task-v5 --seed $seed --workers 0 --out "$out/$task-$seed" --resume
+      gmac eval "$out/$task-$seed"
+    done
+  done
+}
+
 critics() {
   gmac study cost
   [[ -d $out/tabular ]] || gmac study tabular --out "$out/tabular"
   picture tabular/figures/distributions.pdf tabular
-  gmac compare Hopper-v5 --vary critic=gmac,scalar --seeds 3 --workers 0 --out "$out/hopper"
   gmac train Breakout --steps 500k --workers 0 --cpus-per-worker 1 --out "$out/breakout" --resume
   gmac eval "$out/breakout"
   gmac inspect "$out/breakout"
@@ -70,11 +78,12 @@ scaling() {
   picture scaling/figures/throughput.pdf scaling
 }
 
-(($#)) || set -- learning games critics ladder selfplay schedules scaling
+(($#)) || set -- learning games continuous critics ladder selfplay schedules scaling
 for part in "$@"; do
   case $part in
     learning) learning ;;
     games) games ;;
+    continuous) continuous ;;
     critics) critics ;;
     ladder) ladder ;;
     selfplay) selfplay ;;

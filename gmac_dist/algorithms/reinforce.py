@@ -23,10 +23,8 @@ class REINFORCE(A2C):
 
     @classmethod
     def vector_defaults(cls, continuous: bool) -> dict[str, Any]:
-        """Few episodes for each update, and so more updates."""
-        return {"rollout": 16} | (
-            {"envs": 8, "lr": 2e-3} if continuous else {"envs": 4, "lr": 1e-3}
-        )
+        """The same for all actions."""
+        return {"envs": 8, "rollout": 16, "lr": 2e-3}
 
     @classmethod
     def refusals(cls, settings: Settings) -> Iterator[str]:
