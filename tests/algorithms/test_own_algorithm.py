@@ -40,7 +40,9 @@ class Probe(gmac_dist.A2C):
 @pytest.mark.parametrize("send", ["rollouts", "gradients"])
 @pytest.mark.parametrize("schedule", ["sync", "pipelined", "async"])
 def test_it_sees_progress_trains_its_head_and_logs_on_every_schedule_and_payload(schedule, send):
-    job = make_job("CartPole-v1", algo=Probe, scale=-9, schedule=schedule, send=send, **SMALL)
+    job = make_job(
+        "CartPole-v1", algo=Probe, scale=-9, schedule=schedule, send=send, lr=2e-3, **SMALL
+    )
     updates = (learner := make_learner(job, workers=2)).advance(0, 60).updates
     seen = [update["progress"] for update in updates]
     assert seen == pytest.approx(np.arange(10) / 10, abs=0.11)

@@ -67,11 +67,11 @@ def batches(job, workers):
 
 @pytest.mark.parametrize("workers", [1, 2, 3, 4, 8])
 def test_a3cs_file_gives_the_same_batch_on_any_number_of_workers(out, workers):
-    first = make_job("CartPole-v1", algo="a3c", envs=32, rollout=2, steps=1500).for_workers(4)
+    first = make_job("CartPole-v1", algo="a3c", rollout=4, steps=1500).for_workers(4)
     request = Request.parse(first.settings.model_dump())
     sizes = batches(job_for(request, task_for(request), "cpu").for_workers(workers), workers)
     assert sizes.mean() == pytest.approx(16, abs=0.2)
-    assert 32 % workers or set(sizes) == {16}
+    assert 16 % workers or set(sizes) == {16}
 
 
 def test_a3c_stores_its_batch(out):
