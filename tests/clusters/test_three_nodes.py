@@ -69,6 +69,7 @@ def wait_for_progress(run, workers):
 def test_a_run_survives_every_kind_of_fault(cluster, out, algo):
     log = Path(f"{out}.log")
     options = ("--address", cluster.address, "--checkpoint-seconds", 1, "--worker-timeout", 3)
+    options += ("--envs", 32)
 
     def survive(fault, notice, workers, restarted):
         def restarts():
@@ -168,7 +169,7 @@ def test_a_slow_node_gets_fewer_envs_and_a_mismatched_one_is_named(cluster, out,
 
     log, slow = tmp_path / "log", add_node(NODE_LAG="0.002")
     arguments = ("far_away:Laggard-v0", "--algo", "a2c", "--address", cluster.address, "--out", out)
-    with running("train", *arguments, log=log, cwd=tmp_path) as driver:
+    with running("train", *arguments, "--envs", 32, log=log, cwd=tmp_path) as driver:
         wait_until(lambda: "rebalanced by speed" in log.read_text())
         odd = add_node(PYTHONPATH=str(tmp_path / "other"))
         wait_until(lambda: "left unused: ale-py is 0.1 there" in log.read_text())
