@@ -22,7 +22,9 @@ from tests.toys import Faulty, Poisoned
 )
 def test_one_fault_costs_one_worker(tmp_path, out, caplog, fault, method, notice):
     env = partial(Faulty, fault, tmp_path / "fuse")
-    run = gmac_dist.train(env, workers=2, worker_timeout=2, out=out, **{"steps": 16_000} | method)
+    run = gmac_dist.train(
+        env, workers=2, worker_timeout=2, out=out, **{"envs": 32, "steps": 16_000} | method
+    )
     assert run.summary["workers_lost"] == 1
     assert re.search(f"Worker . at localhost .*{notice}", caplog.text)
     assert pd.read_csv(out / "metrics.csv")["restarted_slots"].sum() == 32 + 16
