@@ -38,7 +38,7 @@ def test_what_fits_is_kept_and_the_rest_is_named(stored_run, caplog):
     assert "afresh" not in caplog.text
     # It has as many outputs as two choices have.
     continuous = partial(Strict, LIKE_CARTPOLE, Box(-1, 1, (2,)))
-    assert carried_over(stored_run, continuous) == always | {"model/critic"}
+    assert carried_over(stored_run, continuous, torsos="shared") == always | {"model/critic"}
     assert "starts afresh: the action head." in caplog.text
     assert carried_over(stored_run, critic="scalar") == always | {"model/actor"}
     assert carried_over(stored_run, lstm=128) == always
