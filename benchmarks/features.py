@@ -3,13 +3,15 @@
     pip install -c constraints.txt -e '.[dev]'
     python benchmarks/features.py [--rounds 3] [--seconds 2]
 
-Every run has one process and one core. The two runs of a pair take turns.
+Every run has one process and one core. The two runs of a pair take turns. A second table times
+the features that cost a moment now and then, and not a share of each step.
 """
 
 import argparse
 import contextlib
 import os
 import tempfile
+import timeit
 from functools import partial
 from pathlib import Path
 from statistics import median
@@ -21,6 +23,9 @@ from gymnasium.spaces import Dict
 from gymnasium.wrappers import TransformAction
 
 import gmac_dist
+from gmac_dist.run.location import run_folder
+from gmac_dist.run.status import read_status
+from gmac_dist.run.stored import kind_of
 
 
 def nested_pendulum() -> gymnasium.Env:
@@ -39,6 +44,7 @@ def pool(num_envs: int) -> gymnasium.vector.VectorEnv:
     return envpool.make_gymnasium("CartPole-v1", num_envs=num_envs, num_threads=1)
 
 
+ONE_CORE = {"workers": 0, "cpus_per_worker": 1, "device": "cpu"}
 CARTPOLE = {"env": "CartPole-v1"}
 PAIRS = {
     "Action masks, Taxi": ({"env": "Taxi-v3", "action_masks": False}, {"action_masks": True}),
@@ -68,7 +74,7 @@ def rate(seconds: float, policy: bool = False, **settings: object) -> float:
         rows.append((row["steps"], row["seconds"]))
         return rows[-1][1] - rows[0][1] >= seconds
 
-    machine = {"workers": 0, "cpus_per_worker": 1, "device": "cpu", "steps": 10**9}
+    machine = ONE_CORE | {"steps": 10**9}
     with (
         tempfile.TemporaryDirectory() as folder,
         Path(os.devnull).open("w") as nowhere,
@@ -77,6 +83,27 @@ def rate(seconds: float, policy: bool = False, **settings: object) -> float:
         gmac_dist.train(**settings | machine, callback=long_enough, out=f"{folder}/run")
     steps, took = np.subtract(rows[-1], rows[0])
     return steps / took
+
+
+def moments(root: Path, rounds: int) -> None:
+    def train(steps: int = 1, **settings: object) -> gmac_dist.Run:
+        out = tempfile.mkdtemp(dir=root)
+        return gmac_dist.train(
+            "Acrobot-v1", steps=steps, out=out, quiet=True, **ONE_CORE, **settings
+        )
+
+    folder = run_folder((run := train(50_000)).path)
+    settings = kind_of(folder).read_settings(folder)
+    calls = {
+        "A run of one update": train,
+        "The same with `--init-from`": partial(train, init_from=run.path),
+        "Writing `status.json`, every 2 s": partial(folder.write_live, run.summary),
+        "Reading it, as `gmac status` does": partial(read_status, run.path),
+        "Redrawing `report.html`, every 60 s": partial(folder.write_report, settings, run.summary),
+    }
+    print("\n| On Acrobot | Milliseconds |\n|---|---|")
+    for name, call in calls.items():
+        print(f"| {name} | {1000 * median(timeit.repeat(call, number=1, repeat=rounds)):,.1f} |")
 
 
 def main() -> None:
@@ -92,6 +119,8 @@ def main() -> None:
         ]
         without, using = map(median, zip(*rounds, strict=True))
         print(f"| {name} | {without:,.0f} | {using:,.0f} | {using / without:.2f} |", flush=True)
+    with tempfile.TemporaryDirectory() as folder:
+        moments(Path(folder), arguments.rounds)
 
 
 if __name__ == "__main__":

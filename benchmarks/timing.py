@@ -59,6 +59,8 @@ COMMANDS = (
     "gmac doctor",
     "gmac train Enduro --steps 2k --out run",
     "gmac resume run --steps 4k",
+    "gmac train Enduro --steps 2k --init-from run --out warm",
+    "gmac status run",
     "gmac eval run --episodes 4",
     "gmac export run",
     "gmac inspect run --steps 200 --states 2 --returns 4",

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from statistics import fmean, pstdev
 from time import perf_counter
 from typing import Any
@@ -23,10 +23,8 @@ from gmac_dist.config.resolve import with_batch_for
 from gmac_dist.engine.bfloat16 import HalvedMessage
 from gmac_dist.engine.evaluator import Scores
 from gmac_dist.engine.job import Collector, Job, Needs, UpdateRule
-from gmac_dist.engine.messages import Snapshot
 from gmac_dist.engine.pool import Pool
 from gmac_dist.engine.schedules import ScheduleOptions
-from gmac_dist.engine.tally import Tally
 from gmac_dist.envs.masks import MASK_PLACES
 from gmac_dist.envs.spaces import Spaces
 from gmac_dist.networks.model import ActorCritic
@@ -128,11 +126,11 @@ class ActorCriticJob(Setup, Job):
         network = ActorCritic.seeded(self.spaces, self.settings, self.own)
         return Policy(network.restore(for_acting(model)), self.spaces, self.settings)
 
-    def first_snapshot(self) -> Snapshot:
-        rule = self.update_rule("cpu")
+    def first_rule(self) -> UpdateRule:
+        rule = super().first_rule()
         if self.settings.init_from:
             warm_start(rule, self.settings, self.spaces)
-        return Snapshot(rule.export(), asdict(Tally()))
+        return rule
 
     def for_workers(self, count: int) -> Job:
         settings = with_batch_for(self.settings, count)

@@ -143,10 +143,8 @@ class RolloutBuffer:
         self.rewards = np.empty((length, num_envs))
         self.terminated, self.truncated = np.empty((2, length, num_envs), bool)
         self.episode_starts = np.tile(episode_starts, (length + 1, 1))
-        self.masks, self.used = (
-            np.tile(masks, (length + 1, 1, 1)),
-            np.ones((length, num_envs), bool),
-        )
+        self.masks = np.tile(masks, (length + 1, 1, 1))
+        self.used = np.ones((length, num_envs), bool)  # Whether the step counts.
         self.infos: dict[tuple[int, int], dict[str, float]] = {}  # By environment and time.
         self._finals: dict[tuple[int, int], tuple[np.ndarray, np.ndarray]] = {}
 

@@ -43,7 +43,6 @@ class FilledBuffer(NamedTuple):
     keys: Tensor  # [T, B]
     features: Tensor  # [T, B, F]
     actions: Tensor  # [T, B, ...]
-    used: np.ndarray  # [T, B], whether the step counts
     phase: int  # A row at which to measure images. See `observation_moments`.
 
 
@@ -98,7 +97,8 @@ class Sampler:
     def sample(self, watch: Stopwatch) -> Collected:
         model, first_lstm_state = self._model, to_array(self._lstm_state)
         with self._generators.active():
-            buffer, keys, features, actions, used, _ = filled = self._play(watch)
+            buffer, keys, features, actions, phase = self._play(watch)
+        used = buffer.used
         masks = torch.from_numpy(buffer.masks[:-1]).to(self._device) if self._mask_size else None
         log_probs, _ = model.actor.evaluate_actions(features, actions, masks)
         final_frames, final_masks = buffer.finals()
@@ -123,12 +123,12 @@ class Sampler:
             buffer.masks,
             final_masks,
         )
-        endings = self._keep_score(filled)
+        endings = self._keep_score(buffer)
         self._unscored -= {ending.slot for ending in endings}
         measured = Measurements()
         if self._settings.normalize_observations:
             measured.observations = observation_moments(
-                buffer, used, self._layout, filled.phase, self._device, self._outliers
+                buffer, used, self._layout, phase, self._device, self._outliers
             )
         if self._settings.normalize_rewards:
             returns = self._running_returns(rewards, buffer.terminated | buffer.truncated)
@@ -179,7 +179,7 @@ class Sampler:
         buffer = RolloutBuffer(length, self._start)
         features, actions = self._fill(buffer, keys, watch)
         self._start, self._steps_taken = buffer.state_at(length), before + length
-        return FilledBuffer(buffer, keys, features, actions, buffer.used, length - 1 - before)
+        return FilledBuffer(buffer, keys, features, actions, length - 1 - before)
 
     def _fill(self, buffer: RolloutBuffer, keys: Tensor, watch: Stopwatch) -> tuple[Tensor, Tensor]:
         actor, features, actions = self._model.actor, [], []
@@ -228,8 +228,8 @@ class Sampler:
         outputs, lstm_states = model.unroll(features.unsqueeze(0), *more[-2:])
         return outputs[0], model.actor.sample(outputs[0], noise, masks), lstm_states[0]
 
-    def _keep_score(self, filled: FilledBuffer) -> list[EpisodeEnd]:
-        buffer, endings = filled.buffer, []
+    def _keep_score(self, buffer: RolloutBuffer) -> list[EpisodeEnd]:
+        endings = []
         for t, (rewards, reset) in enumerate(zip(buffer.rewards, buffer.reset, strict=True)):
             self._scores += rewards
             self._lengths += buffer.used[t]
@@ -267,16 +267,14 @@ class EpisodeSampler(Sampler):
                 )
             parts.append(super()._play(watch))
             going_on &= ~parts[-1].buffer.reset.any(0)
-        buffers, keys, features, actions, _, _ = zip(*parts, strict=True)
+        buffers, keys, features, actions, _ = zip(*parts, strict=True)
         buffer = RolloutBuffer.joined(buffers)
-        used = buffer.episode_starts[:-1].cumsum(0) == 1
-        return FilledBuffer(
-            buffer, torch.cat(keys), torch.cat(features), torch.cat(actions), used, 0
-        )
+        buffer.used = buffer.episode_starts[:-1].cumsum(0) == 1
+        return FilledBuffer(buffer, torch.cat(keys), torch.cat(features), torch.cat(actions), 0)
 
-    def _keep_score(self, filled: FilledBuffer) -> list[EpisodeEnd]:
+    def _keep_score(self, buffer: RolloutBuffer) -> list[EpisodeEnd]:
         """All episodes count as ending with the chunk. Sorting by length would bias the score."""
-        scores, lengths = (filled.buffer.rewards * filled.used).sum(0), filled.used.sum(0)
-        numbers = (filled.buffer.infos.get((e, n - 1), {}) for e, n in enumerate(lengths.tolist()))
+        scores, lengths = (buffer.rewards * buffer.used).sum(0), buffer.used.sum(0)
+        numbers = (buffer.infos.get((e, n - 1), {}) for e, n in enumerate(lengths.tolist()))
         episodes = zip(self._env_ids, scores.tolist(), lengths.tolist(), numbers, strict=True)
         return [EpisodeEnd(WITH_THE_CHUNK, *episode) for episode in episodes]

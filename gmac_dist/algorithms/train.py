@@ -9,7 +9,7 @@ from gymnasium.spaces import Discrete
 from gmac_dist.algorithms.job import ActorCriticJob
 from gmac_dist.algorithms.warm_start import with_network_of_source
 from gmac_dist.config import Request, Settings
-from gmac_dist.config.effects import refusal
+from gmac_dist.config.effects import Traits
 from gmac_dist.distributed.backends import Backend
 from gmac_dist.distributed.placement import Planner
 from gmac_dist.engine.job import Job
@@ -93,8 +93,6 @@ def settings_for(request: Request, task: Task, device: str, cores: int = 0) -> S
             f"{settings.env} spends a step on each reset, which an LSTM's rollouts cannot leave "
             "out. Give it the autoreset mode SameStep or Disabled, or leave out its wrappers."
         )
-    if settings.info_keys and task.threaded:
-        raise RefusedError("--info-keys would have no effect, as the Atari emulator has no info.")
     if settings.critic == "q" and not isinstance(task.spaces.action, Discrete):
         raise RefusedError(
             f"The q critic has an output for each action, and {settings.env}'s actions are not "
@@ -104,14 +102,12 @@ def settings_for(request: Request, task: Task, device: str, cores: int = 0) -> S
 
 
 def ignored_settings(request: Request, settings: Settings, task: Task) -> dict[str, str]:
-    reasons = request.ignored(settings, images=task.spaces.images, atari=task.atari)
-    if (
-        "action_std" in request.chosen
-        and settings.action_std
-        and not task.spaces.actions.dimensions
-    ):
-        reasons["action_std"] = refusal("action_std", "continuous actions")
-    return reasons
+    return request.ignored(settings, _traits(task))
+
+
+def _traits(task: Task) -> Traits:
+    spaces = task.spaces
+    return Traits(spaces.images, task.atari, spaces.actions.dimensions > 0, not task.threaded)
 
 
 def job_for_backend(request: Request, task: Task, backend: Backend) -> ActorCriticJob:

@@ -11,7 +11,8 @@ from gmac_dist.config.names import is_code
 from gmac_dist.engine.job import UpdateRule
 from gmac_dist.envs.spaces import Spaces
 from gmac_dist.errors import RefusedError
-from gmac_dist.run.checkpoints import Checkpoint
+from gmac_dist.run.folder import RunFolder
+from gmac_dist.run.location import run_folder
 from gmac_dist.run.stored import fetched_weights, kind_of
 
 # The weights mean something else under other values of these.
@@ -32,7 +33,8 @@ def with_network_of_source(request: Request) -> Request:
     """Makes the source's network the default. Code that the source names is never taken over."""
     if not (location := request.given.get("init_from")):
         return request
-    source = _read(location)[0].model_dump()
+    with (folder := run_folder(location)).fetched("config.yaml"):
+        source = _settings_of(folder).model_dump()
     names = [name for name in (*_OF_THE_TORSO, *_OF_THE_HEADS) if not is_code(str(source[name]))]
     if source["critic"] == "none":  # It would rule out most algorithms.
         names.remove("critic")
@@ -42,7 +44,8 @@ def with_network_of_source(request: Request) -> Request:
 def warm_start(rule: UpdateRule, settings: Settings, spaces: Spaces) -> None:
     """Loads what fits into a fresh `rule`. Its optimiser stays as it is."""
     assert settings.init_from
-    source, checkpoint = _read(settings.init_from)
+    with fetched_weights(settings.init_from, "latest") as folder:
+        source, checkpoint = _settings_of(folder), folder.read_checkpoint()
     fresh, stored = rule.parts["model"].export(), checkpoint.snapshot.section("model")
     _require_same_torso(settings, spaces, source, checkpoint.spaces)
     if _shapes(fresh, "torso") != _shapes(stored, "torso"):
@@ -78,11 +81,12 @@ def warm_start(rule: UpdateRule, settings: Settings, spaces: Spaces) -> None:
     )
 
 
-def _read(location: str) -> tuple[Settings, Checkpoint]:
-    with fetched_weights(location, "latest") as folder:
-        if (kind := kind_of(folder)).settings_type is not Settings:
-            raise RefusedError(f"--init-from needs a run of gmac train, which {location} is not.")
-        return kind.read_settings(folder), folder.read_checkpoint()
+def _settings_of(folder: RunFolder) -> Settings:
+    if (kind := kind_of(folder)).settings_type is not Settings:
+        raise RefusedError(
+            f"--init-from needs a run of gmac train, which {folder.location} is not."
+        )
+    return kind.read_settings(folder)
 
 
 def _require_same_torso(settings: Settings, spaces: Spaces, source: Settings, had: Spaces) -> None:

@@ -1,11 +1,21 @@
 """Settings that only some methods read. One that is given and would be ignored is refused."""
 
 from collections.abc import Callable, Container
+from typing import NamedTuple
 
 from gmac_dist.config.names import is_code
 from gmac_dist.config.settings import Resources, Settings
 
 _Test = Callable[[Settings], bool]
+
+
+class Traits(NamedTuple):
+    """What an environment has, as far as settings depend on it."""
+
+    images: bool
+    atari: bool
+    continuous_actions: bool
+    info: bool
 
 
 def _critics(*names: str) -> _Test:
@@ -40,21 +50,25 @@ _NEEDS: list[tuple[str, str, _Test]] = [
 
 
 def without_effect(
-    settings: Settings, resources: Resources, reads: Container[str], *, images: bool, atari: bool
+    settings: Settings, resources: Resources, reads: Container[str], traits: Traits
 ) -> dict[str, str]:
     """The settings that would have no effect, each with what it needs. Unset ones are left out."""
     needs = {n: need for names, need, holds in _NEEDS if not holds(settings) for n in names.split()}
     if not is_code(settings.algo):  # The user's own may read any.
         needs |= {n: f"--algo {algo}" for n, algo in _OF_ONE_ALGORITHM.items() if n not in reads}
-    if not atari:
+    if not traits.atari:
         needs["terminal_on_life_loss"] = "an Atari game"
+    if not traits.continuous_actions:
+        needs["action_std"] = "continuous actions"
+    if settings.info_keys and not traits.info:
+        needs["info_keys"] = "an info, which the Atari emulator does not give"
     if not resources.straggler_delay:
         needs["stragglers"] = "--straggler-delay"
     if resources.workers == 0:
         needs["learner_cpus"] = "workers. Without them, --cpus-per-worker gives the cores"
         if resources.worker_device not in ("auto", resources.device):
             needs["worker_device"] = "workers. Without them, --device says where all runs"
-    convolutional = images and settings.network != "mlp" and not is_code(settings.network)
+    convolutional = traits.images and settings.network != "mlp" and not is_code(settings.network)
     if resources.precision == "bfloat16" and not convolutional:
         needs["precision"] = "one of the built-in convolutional networks"
     values = settings.model_dump() | resources.model_dump()

@@ -13,7 +13,7 @@ from gmac_dist.config import registry
 from gmac_dist.config.algo_settings import KNOWN, plain_value, resolve_algo_settings
 from gmac_dist.config.combinations import machine_conflicts, method_conflicts
 from gmac_dist.config.consent import ROLES, Consent
-from gmac_dist.config.effects import refusal, without_effect
+from gmac_dist.config.effects import Traits, refusal, without_effect
 from gmac_dist.config.file import read_settings
 from gmac_dist.config.many_envs import envs_for, sized_for
 from gmac_dist.config.names import is_code
@@ -124,11 +124,9 @@ class Request:
             raise RefusedError(reason)
         return settings
 
-    def ignored(self, settings: Settings, *, images: bool, atari: bool) -> dict[str, str]:
+    def ignored(self, settings: Settings, traits: Traits) -> dict[str, str]:
         """The chosen settings that would have no effect, each with what to tell the user."""
-        needs = without_effect(
-            settings, self.resources, self.algorithm()[0].reads, images=images, atari=atari
-        )
+        needs = without_effect(settings, self.resources, self.algorithm()[0].reads, traits)
         reasons = {name: refusal(name, needs[name]) for name in sorted(self.chosen & needs.keys())}
         asked = self.given.get("batch") if "batch" in self.chosen else None
         if asked not in (None, settings.batch) and "rollout" in self.given:

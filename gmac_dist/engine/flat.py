@@ -36,8 +36,7 @@ class FlatModel:
             self.values[offset : offset + matrix.numel()].view(len(matrix), -1)
             for matrix, offset in zip(matrices.values(), self._offsets, strict=False)
         ]
-        self.matrix_dtype = model.torso_dtype
-        self.coarse = self.matrices_end if self.matrix_dtype == torch.bfloat16 else 0
+        self.coarse = self.matrices_end if model.torso_dtype == torch.bfloat16 else 0
 
     def by_name(self, flat: Tensor) -> dict[str, Tensor]:
         """Views, shaped as the parameters, of an array that is laid out as `self.parameters`."""

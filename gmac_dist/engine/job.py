@@ -183,4 +183,8 @@ class Job(ABC):
         return {}
 
     def first_snapshot(self) -> Snapshot:
-        return Snapshot(self.update_rule("cpu").export(), asdict(Tally()))
+        return Snapshot(self.first_rule().export(), asdict(Tally()))
+
+    def first_rule(self) -> UpdateRule:
+        """The update rule with the weights that a new run starts from."""
+        return self.update_rule("cpu")

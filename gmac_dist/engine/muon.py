@@ -1,8 +1,8 @@
 """Muon (Jordan et al. 2024): momentum, made orthogonal, so that rare features learn as fast."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
-from functools import partial, reduce
+from collections.abc import Sequence
+from functools import reduce
 
 import torch
 from torch import Tensor
@@ -18,14 +18,14 @@ _ITERATIONS = 5
 
 
 class Muon:
-    def __init__(self, flat: Tensor, matrices: Sequence[Tensor], dtype: torch.dtype) -> None:
+    def __init__(self, flat: Tensor, matrices: Sequence[Tensor]) -> None:
         """`flat` holds the weights, and `matrices` are two-dimensional views of it."""
         self._weights, self._step = flat, torch.zeros_like(flat)
         steps = [self._step.as_strided(m.shape, m.stride(), m.storage_offset()) for m in matrices]
         steps = [step if len(step) <= step.shape[1] else step.T for step in steps]
         # A GPU's time goes to launching kernels, so there all are padded into one batch.
         groups = [steps] if flat.is_cuda else [[step] for step in steps]
-        self._groups = [(group, _room_for(group, dtype)) for group in groups]
+        self._groups = [(group, _room_for(group)) for group in groups]
 
     def step(self, gradient: Tensor, momentum: Tensor, lr: Tensor) -> None:
         momentum.lerp_(gradient, 1 - _MOMENTUM)
@@ -33,42 +33,41 @@ class Muon:
         for steps, batch in self._groups:
             for step, padded in zip(steps, batch, strict=True):
                 _corner(padded, step).copy_(step)
-            for step, padded in zip(steps, _orthogonalized(batch), strict=True):
+            for step, padded in zip(steps, orthogonalize(batch), strict=True):
                 torch.mul(_corner(padded, step), _STEP_SIZE * math.sqrt(step.shape[1]), out=step)
         self._weights.addcmul_(self._step, lr, value=-1)
 
 
-def _orthogonalized(batch: Tensor) -> Tensor:
-    count = min(thread_count(), batch.numel() // _LEAST_BLOCK) if batch.is_cpu else 1
-    if count <= 1:
-        return orthogonalize([batch])[0]
-    return torch.cat(orthogonalize(batch.tensor_split(count, -1), thread_map), -1)
-
-
-def _room_for(matrices: Sequence[Tensor], dtype: torch.dtype) -> Tensor:
+def _room_for(matrices: Sequence[Tensor]) -> Tensor:
     rows, columns = map(max, zip(*(matrix.shape for matrix in matrices), strict=True))
-    return matrices[0].new_zeros(len(matrices), rows, columns, dtype=dtype)
+    return matrices[0].new_zeros(len(matrices), rows, columns)
 
 
 def _corner(padded: Tensor, like: Tensor) -> Tensor:
     return padded[: like.shape[0], : like.shape[1]]
 
 
-def orthogonalize(
-    blocks: Sequence[Tensor],  # each [N, rows, some columns], fastest if rows <= all columns
-    each: Callable[..., Iterable[Tensor]] = map,
-) -> list[Tensor]:
+def orthogonalize(batch: Tensor) -> Tensor:  # [N, rows, columns], fastest if rows <= columns
     """Keeps the singular vectors, and moves all but the least singular values to about 1.
 
-    The matrices come and go as blocks of columns, which `each` may work on side by side.
     Rows and columns of zeros stay so, and change nothing else.
     """
-    norms = (torch.linalg.matrix_norm(block, keepdim=True) for block in blocks)
-    norm = reduce(torch.hypot, norms) + 1e-12
-    blocks = [block / norm for block in blocks]
+    batch = batch / (torch.linalg.matrix_norm(batch, keepdim=True) + 1e-12)
+    count = min(thread_count(), batch.numel() // _LEAST_BLOCK) if batch.is_cpu else 1
+    blocks = batch.tensor_split(max(1, count), -1)
+    whitening = _inverse_root(reduce(torch.add, thread_map(lambda x: x @ x.mT, blocks)))
+    return torch.cat(thread_map(whitening.matmul, blocks), -1)
+
+
+def _inverse_root(gram: Tensor) -> Tensor:
+    """The product of Newton-Schulz's factors, each of which is a polynomial of the Gram matrix.
+
+    Iterating on that small matrix takes half the work of iterating on the wide one.
+    """
+    factors: list[Tensor] = []
     for _ in range(_ITERATIONS):
-        gram = reduce(torch.add, each(lambda x: x @ x.mT, blocks))
-        polynomial = torch.baddbmm(gram, gram, gram, beta=_CUBIC, alpha=_QUINTIC)
-        step = partial(torch.baddbmm, beta=_LINEAR)
-        blocks = list(each(step, blocks, [polynomial] * len(blocks), blocks))
-    return blocks
+        if factors:
+            gram = factors[-1] @ gram @ factors[-1].mT
+        factors.append(torch.baddbmm(gram, gram, gram, beta=_CUBIC, alpha=_QUINTIC))
+        factors[-1].diagonal(dim1=-2, dim2=-1).add_(_LINEAR)
+    return reduce(torch.matmul, reversed(factors))

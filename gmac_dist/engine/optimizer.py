@@ -23,7 +23,7 @@ class Optimizer:
         self._muon, self._adam_from = None, 0
         if settings.optimizer == "muon" and flat.matrices:
             self._adam_from = end = flat.matrices_end
-            self._muon = Muon(flat.parameters[:end], flat.matrices, flat.matrix_dtype)
+            self._muon = Muon(flat.parameters[:end], flat.matrices)
 
     @property
     def changes(self) -> list[Tensor]:

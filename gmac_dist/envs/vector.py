@@ -184,9 +184,9 @@ class VectorEnvs:
         self.masks, self._final_masks = np.ones((2, num_envs, task.spaces.mask_size), bool)
 
     def reset(self, seeds: np.ndarray, *, once: bool = False) -> np.ndarray:
-        self._ended = np.zeros(len(seeds), bool)
+        self._ended, self._all = np.zeros(len(seeds), bool), np.ones(len(seeds), bool)
         with faults_of(self._name, TrainingError):
-            self._observe(*self._vector.reset(seeds), ~self._ended)
+            self._observe(*self._vector.reset(seeds), self._all)
         return self._frames
 
     def send(self, actions: np.ndarray) -> None:
@@ -202,7 +202,7 @@ class VectorEnvs:
     def _step(self) -> VectorStep:
         vector, skipped = self._vector, self._ended
         observations, rewards, terminated, truncated, infos = vector.step(self._decoded)
-        if self._skips:
+        if skipped.any():
             rewards[skipped], terminated[skipped], truncated[skipped] = 0, False, False
         require_finite("reward", rewards)
         ended, numbers = terminated | truncated, {}
@@ -211,13 +211,12 @@ class VectorEnvs:
             numbers[row] = self._numbers(info)
             if truncated[row]:
                 self._keep_final(row, last, info)
-        if not numbers or vector.mode is AutoresetMode.SAME_STEP:
-            self._observe(observations, infos, np.ones_like(ended))
-        else:
-            self._observe(observations, infos, ~ended)
         self._ended = ended & self._skips
         if numbers and vector.mode is not AutoresetMode.SAME_STEP:
+            self._observe(observations, infos, ~ended)
             self._restart(ended)
+        else:
+            self._observe(observations, infos, self._all)
         return VectorStep(
             self._frames,
             rewards,
@@ -251,14 +250,14 @@ class VectorEnvs:
         self._layout.require_finite(self._frames)
         if not (self._mask_source and len(rows)):
             return
-        if self._mask_source == "method":
-            batch, places = {MASK_KEY: self._vector.masks_by_method()}, rows
+        if (source := self._mask_source) == "method":
+            batch = self._vector.masks_by_method()
+            masks = [row_of(batch, row) for row in rows.tolist()]
         else:
-            holder = observations if self._mask_source == "observation" else infos
+            holder = observations if source == "observation" else infos
             batch = {key: holder[key] for key in (MASK_KEY, f"_{MASK_KEY}") if key in holder}
-        masks = (
-            read_mask("info", self._vector.env, None, row_of(batch, int(row))) for row in places
-        )
+            owns = (row_of(batch, place) for place in places.tolist())
+            masks = [read_mask(source, None, own, own) for own in owns]
         flat = np.array(list(map(self._actions.encode_mask, masks)))
         self.masks[rows] = self._actions.checked_masks(flat)
 

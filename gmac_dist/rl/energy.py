@@ -4,7 +4,6 @@ import math
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from gmac_dist.rl.mixture import GaussianMixture
 
@@ -27,8 +26,11 @@ def mean_distance(p: GaussianMixture, q: GaussianMixture) -> Tensor:  # [...]
     """E|X - Y|. For each pair of components X - Y is normal, so that is a folded normal's mean."""
     gaps = p.means.unsqueeze(-1) - q.means.unsqueeze(-2)  # [..., K, M]
     widths = (_twice(p.variances).unsqueeze(-1) + _twice(q.variances).unsqueeze(-2)).sqrt()
-    z = functional.hardtanh(gaps / widths, -6, 6)  # Beyond, nothing changes and exp slows down.
-    distances = torch.addcmul(gaps * z.erf(), widths, (-z * z).exp(), value=1 / math.sqrt(math.pi))
+    # The terms that z would add to the gradient cancel, so holding it fixed is exact.
+    with torch.no_grad():
+        z = (gaps / widths).clamp_(-6, 6)  # Beyond, nothing changes and exp slows down.
+        signs, bells = z.erf(), z.square_().neg_().exp_().div_(math.sqrt(math.pi))
+    distances = torch.addcmul(gaps * signs, widths, bells)
     return ((distances * q.weights.unsqueeze(-2)).sum(-1) * p.weights).sum(-1)
 
 

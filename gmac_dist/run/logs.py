@@ -182,7 +182,7 @@ def _lines(text: str, name: str) -> list[str]:
     ours = (header[: len(needed)] if varies else header) == list(needed)
     ours |= name == METRICS_FILE and header[0] == needed[0] and "lr" in header
     if not (ours and _AS_WRITTEN.fullmatch(text)):
-        lines = _from_spreadsheet(text, needed, varies)
+        lines = _from_spreadsheet(text, name)
     commas = lines[0].count(",")
     if len(lines) > 1 and lines[-1].count(",") < commas:  # A crash has cut it short.
         lines.pop()
@@ -195,8 +195,9 @@ def _first_number(line: str) -> float:
     return float(line.partition(",")[0])
 
 
-def _from_spreadsheet(text: str, needed: Sequence[str], varies: bool) -> list[str]:
-    """Columns that are not `needed` are left out, unless the log's header `varies` by job."""
+def _from_spreadsheet(text: str, log_name: str) -> list[str]:
+    """Unknown columns are left out, unless the log's header varies by job."""
+    needed, varies = _headers()[log_name], log_name != _STALENESS_FILE
     delimiter = next((mark for mark in ";\t" if mark in text), ",")
     table = (
         [cell.strip() for cell in row] for row in csv.reader(text.splitlines(), delimiter=delimiter)
@@ -216,7 +217,7 @@ def _from_spreadsheet(text: str, needed: Sequence[str], varies: bool) -> list[st
     for name in filter(str.isidentifier, header if varies else ()):
         with suppress(ValueError):  # Someone's notes.
             columns[name] = [number(row[name]) for row in cells]
-    first = [needed[0], *header] if "lr" in needed else needed
+    first = [needed[0], *header] if log_name == METRICS_FILE else needed
     names = [name for name in dict.fromkeys([*first, *columns]) if name in columns]
     return [",".join(names), *map(",".join, zip(*(columns[name] for name in names), strict=True))]
 

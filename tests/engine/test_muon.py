@@ -2,6 +2,7 @@ import pytest
 import torch
 
 from gmac_dist.engine.muon import orthogonalize
+from gmac_dist.networks.threads import cpu_threads
 from tests.support import make_job
 
 
@@ -18,11 +19,21 @@ def test_singular_values_end_near_one_and_padding_changes_nothing():
     matrix *= torch.logspace(0, -2, 8).unsqueeze(1)
     padded = torch.nn.functional.pad(matrix, (0, 5, 0, 9))
     batch = torch.stack([padded, 0 * padded])
-    result, nothing = torch.cat(orthogonalize(batch.tensor_split(3, -1)), -1)
+    result, nothing = orthogonalize(batch)
     torch.testing.assert_close(result[:8, :30], slow_orthogonalize(matrix), atol=1e-4, rtol=0)
     assert ((torch.linalg.svdvals(result)[:8] - 1).abs() < 0.35).all()
     assert result.count_nonzero() == matrix.numel()
     assert not nothing.any()
+
+
+@pytest.mark.parametrize(("rank", "threads"), [(1, 1), (20, 2), (256, 3)])
+def test_rounding_does_not_grow_in_a_wide_matrix_of_any_rank(rank, threads):
+    generator = torch.Generator().manual_seed(rank)
+    left, right = (torch.randn(size, rank, generator=generator) for size in (256, 1568))
+    matrix = left * torch.logspace(0, -5, rank) @ right.T
+    with cpu_threads(threads):
+        (result,) = orthogonalize(matrix[None])
+    assert torch.linalg.matrix_norm(result - slow_orthogonalize(matrix), 2) < 0.02
 
 
 @pytest.mark.parametrize("env", ["Pong", "CartPole-v1"])
