@@ -20,7 +20,7 @@ def envs_for(cores: int, usual: int, steps: int) -> int:
     return usual * max(1, math.ceil(wanted / usual - 0.5))
 
 
-def sized_for(envs: int, defaults: Values, target: str) -> Values:
+def sized_for(envs: int, defaults: Values, target: str, given_rollout: int | None) -> Values:
     """What replaces the algorithm's `defaults` when a run has more environments than they have.
 
     The rollout shortens first, to keep the batch. A larger batch is split into more minibatches,
@@ -37,7 +37,7 @@ def sized_for(envs: int, defaults: Values, target: str) -> Values:
         shortest = min(rollout, max(_LEAST_ROLLOUT, rollout // 4))
         rollout = sized["rollout"] = max(shortest, math.ceil(batch / envs))
     if usual["batch"] == "chunk":
-        sized["batch"] = max(batch // 2, envs * rollout // _UPDATES_PER_ROUND)
+        sized["batch"] = max(batch // 2, envs * (given_rollout or rollout) // _UPDATES_PER_ROUND)
         gain = sized["batch"] / (batch // 2)
     else:
         # Powers of two divide a batch evenly.

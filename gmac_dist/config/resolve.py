@@ -174,7 +174,7 @@ class Request:
         envs = asked.envs
         if cores and "envs" not in given:
             envs = max(envs_for(cores, envs, asked.steps), self.resources.workers or 0)
-        sized = sized_for(envs, defaults, asked.critic_target)
+        sized = sized_for(envs, defaults, asked.critic_target, given.get("rollout"))
         if not defaults.get("minibatch") and given.keys() & {"rollout", "batch"}:
             sized.pop("minibatch", None)  # Whoever sets A2C's batch means one step on all of it.
         if "eval_every" in given:

@@ -27,6 +27,7 @@ def sizes(settings):
         (64, {"algo": "a2c"}, (256, 8, 2048, 256, 7e-4)),
         (64, {"algo": "a2c", "rollout": 128}, (256, 128, 32768, None, 7e-4)),
         (64, {"algo": "a3c"}, (256, 8, 256, None, 7.07e-4)),
+        (64, {"algo": "a3c", "rollout": 16}, (256, 16, 512, None, 1e-3)),
     ],
 )
 def test_the_rule(cores, values, expected):

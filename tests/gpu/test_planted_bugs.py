@@ -20,10 +20,11 @@ pytestmark = [
     pytest.mark.skipif(torch.cuda.is_available(), reason="some would crash a real GPU's process"),
     pytest.mark.xdist_group("planted"),  # They share the CPU's result.
 ]
+SMALL = {"preset": "gpu", "envs": 4, "rollout": 2, "minibatch": 4, "epochs": 1, "steps": 40}
 SYNC = "torch.cuda.synchronize(self._device)\n    "
 REUSED = "vars(self).setdefault('pin', torch.empty(10**6, dtype=torch.uint8, pin_memory=True))"
 BUGS = {
-    "a branch on a value": (Optimizer.step, "if self._muon:", "if self._muon and norm > -1:"),
+    "a branch on a value": (Optimizer.step, "if self._muon:", "if norm > -1 and self._muon:"),
     "torch.tensor in a capture": (
         Optimizer.step,
         ".clamp(max=1)",
@@ -70,11 +71,9 @@ BUGS = {
 
 @pytest.fixture(scope="module")
 def reference():
-    """The mixture's loss rounds differently on a GPU, and Muon in bfloat16 would magnify that."""
-    settings = {"envs": 4, "rollout": 2, "minibatch": 4, "epochs": 1, "steps": 40}
-    job = make_job(
-        "tests.toys:Sides", preset="gpu", critic="scalar", precision="bfloat16", **settings
-    )
+    """Muon and the mixture's loss round differently on a GPU, and bfloat16 would magnify that."""
+    exact = {"critic": "scalar", "optimizer": "adam"}
+    job = make_job("tests.toys:Sides", precision="bfloat16", **exact, **SMALL)
     return job, train(job, "cpu")
 
 
@@ -84,6 +83,12 @@ def assert_gpu_matches(job, on_cpu):
 
 def test_without_a_bug_all_is_well(reference, gpu):
     assert_gpu_matches(*reference)
+
+
+def test_muons_padded_batch_of_convolutions_matches_the_cpu_in_float32(gpu):
+    job = make_job("tests.toys:Sides", precision="float32", critic="scalar", **SMALL)
+    assert job.settings.optimizer == "muon"
+    assert_gpu_matches(job, train(job, "cpu"))
 
 
 @pytest.mark.parametrize("bug", BUGS)
