@@ -28,7 +28,9 @@ def game_job(game, **settings):
 @pytest.fixture(scope="module")
 def trained(tmp_path_factory):
     out = tmp_path_factory.mktemp("zero") / "run"
-    return gmac_dist.self_play("Tic-Tac-Toe", workers=2, learner_cpus=1, steps=50_000, out=out).path
+    # With half the steps, the value of a rare opening can still be wrong.
+    sizes = {"steps": 100_000, "channels": 16, "blocks": 2}
+    return gmac_dist.self_play("Tic-Tac-Toe", workers=2, learner_cpus=1, out=out, **sizes).path
 
 
 @pytest.fixture
@@ -41,6 +43,7 @@ def records(tmp_path):
     return file
 
 
+@pytest.mark.timeout(600)  # It includes the training.
 def test_tic_tac_toe_is_learnt_on_ray_workers(trained, capsys):
     assert_consistent(trained)
     assert main(["eval", str(trained), "--episodes", "200", "--json"]) == 0
