@@ -46,6 +46,7 @@ def pool(num_envs: int) -> gymnasium.vector.VectorEnv:
 
 ONE_CORE = {"workers": 0, "cpus_per_worker": 1, "device": "cpu"}
 CARTPOLE = {"env": "CartPole-v1"}
+VECTORISED = {"env": partial(gymnasium.make_vec, "CartPole-v1")}
 PAIRS = {
     "Action masks, Taxi": ({"env": "Taxi-v3", "action_masks": False}, {"action_masks": True}),
     "A `Dict` action, Pendulum": ({"env": "Pendulum-v1"}, {"env": nested_pendulum}),
@@ -53,10 +54,8 @@ PAIRS = {
     "`--eval-every 10k`, CartPole": (CARTPOLE, {"eval_every": 10_000}),
     "A callback that gets the policy, CartPole": (CARTPOLE, {"policy": True}),
     "Printing at every reset, CartPole": (CARTPOLE, {"wrappers": [Printing]}),
-    "Gymnasium's vectorised CartPole": (
-        CARTPOLE,
-        {"env": partial(gymnasium.make_vec, "CartPole-v1")},
-    ),
+    "Gymnasium's vectorised CartPole": (CARTPOLE, VECTORISED),
+    "The same with A2C and 256 environments": (CARTPOLE | {"algo": "a2c", "envs": 256}, VECTORISED),
     "EnvPool's CartPole": (CARTPOLE, {"env": pool}),
     "A grid's convolutions, MinAtar Asterix": (
         {"env": "MinAtar/Asterix-v1", "network": "mlp"},

@@ -72,16 +72,16 @@ _VECTORS: dict[str, Any] = {
 # With wider first actions, HalfCheetah falls on its back and learns to run there.
 _CONTINUOUS: dict[str, Any] = {"action_std": 0.37, "optimizer": "muon", "torsos": "separate"}
 # Standardised advantages amplify the noise of the first updates, and the policy stops exploring.
-# Raw ones are about a fifth as large, so the entropy's weight is lower too.
+# Raw ones are about a fifth as large, so the critic's and entropy's weights are lower too.
 _IMAGES: dict[str, Any] = {
-    "network": "slim",
     "envs": 32,
     "rollout": 32,
     "minibatch": 256,
-    "epochs": 3,
+    "epochs": 2,
     "optimizer": "muon",
     "lr": 1e-3,
     "lam": 0.95,
+    "value_weight": 0.2,
     "entropy_weight": 0.005,
     "critic_gain": 0.1,
 }

@@ -59,10 +59,9 @@ class TRPO(Algorithm):
                 own |= {"rollout": 128, "lam": 0.98, "epochs": 5, "lr": 1e-3}
             return PPO.defaults(preset, images) | own | {"torsos": "separate"}
         values = PPO.defaults("cpu", images) | {"torsos": "separate", "normalize_advantages": True}
-        if not images:
-            return values | {"epochs": 3}
-        critic = {"optimizer": "adam", "lr": 5e-4, "epochs": 2, "value_weight": 0.2}
-        return values | critic | {"network": "gmac", "damping": 0.01}
+        return values | (
+            {"optimizer": "adam", "lr": 5e-4, "damping": 0.01} if images else {"epochs": 3}
+        )
 
     @classmethod
     def refusals(cls, settings: Settings) -> Iterator[str]:

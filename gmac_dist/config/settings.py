@@ -20,7 +20,7 @@ from gmac_dist.config.values import (
     one_of,
 )
 
-NETWORK_NAMES = ("slim", "nature", "gmac", "impala", "mlp")
+NETWORK_NAMES = ("nature", "gmac", "impala", "mlp")
 Values = dict[str, Any]
 """Settings by name."""
 Device = Annotated[Literal["auto", "cpu", "cuda"], AnyCase]

@@ -7,7 +7,6 @@ from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from gmac_dist.envs.observations import Layout
 
@@ -26,38 +25,16 @@ def orthogonal[Layer: (nn.Linear, nn.Conv2d)](layer: Layer, gain: float = math.s
 class ConvTorso(nn.Sequential):
     """The three convolutions and dense layer of DQN, on [N, height, width, channels] images."""
 
-    def __init__(
-        self,
-        shape: tuple[int, ...],
-        widths: tuple[int, int, int],
-        features: int,
-        first: type[nn.Conv2d] = nn.Conv2d,
-        layer_norm: bool = False,
-    ) -> None:
+    def __init__(self, shape: tuple[int, ...], last_channels: int, features: int) -> None:
         *sides, channels = shape
-        super().__init__(Permute(0, 3, 1, 2))
-        kinds = first, nn.Conv2d, nn.Conv2d
-        for kind, width, kernel, stride in zip(kinds, widths, (8, 4, 3), (4, 2, 1), strict=True):
-            self.extend([orthogonal(kind(channels, width, kernel, stride)), nn.ReLU(True)])
+        layers: list[nn.Module] = []
+        for width, kernel, stride in ((32, 8, 4), (64, 4, 2), (last_channels, 3, 1)):
+            layers += [orthogonal(nn.Conv2d(channels, width, kernel, stride)), nn.ReLU(True)]
             sides, channels = [(side - kernel) // stride + 1 for side in sides], width
         dense = orthogonal(nn.Linear(math.prod(sides) * channels, features))
-        self.extend([Permute(0, 2, 3, 1), nn.Flatten(), dense])
-        if layer_norm:
-            self.append(nn.LayerNorm(features, elementwise_affine=False))
-        self.append(nn.ReLU(True)).to(memory_format=torch.channels_last)
-
-
-class DifferenceConv(nn.Conv2d):
-    """Sees a stack of frames as the changes from each to the next, and then the newest frame.
-
-    Frames are nearly alike, so motion would otherwise be slow to learn. Both steps are linear, so
-    the differences are taken of the small weights and not of the large inputs.
-    """
-
-    def forward(self, input: Tensor) -> Tensor:
-        changes, newest = self.weight[:, :-1], self.weight[:, -1:]
-        weight = torch.cat([-changes, newest], 1) + torch.cat([0 * newest, changes], 1)
-        return functional.conv2d(input, weight, self.bias, self.stride)
+        super().__init__(Permute(0, 3, 1, 2), *layers, Permute(0, 2, 3, 1), nn.Flatten())
+        self.extend([dense, nn.ReLU(True)])
+        self.to(memory_format=torch.channels_last)
 
 
 class ResidualTorso(nn.Sequential):
@@ -154,12 +131,11 @@ def split_leaves(inputs: Tensor, layout: Layout) -> list[Tensor]:
 
 
 _ON_IMAGES: dict[str, tuple[Callable[..., nn.Module], int]] = {
-    "nature": (partial(ConvTorso, widths=(32, 64, 64)), 512),
-    "gmac": (partial(ConvTorso, widths=(32, 64, 32)), 256),
-    "slim": (partial(ConvTorso, widths=(16, 32, 32), first=DifferenceConv, layer_norm=True), 256),
+    "nature": (partial(ConvTorso, last_channels=64), 512),
+    "gmac": (partial(ConvTorso, last_channels=32), 256),
     "impala": (ResidualTorso, 256),
 }
-_ON_VECTORS = {"gmac": (256, 256, 512), "slim": (128, 128), "mlp": (128, 128)}
+_ON_VECTORS = {"gmac": (256, 256, 512), "mlp": (128, 128)}
 
 
 def is_convolutional(network: str, layout: Layout) -> bool:

@@ -137,7 +137,10 @@ def test_anything_else_is_refused_by_training_and_by_a_policy_alike(seed):
 )
 def test_stacks_and_float_images_get_convolutions_and_learn(out, capsys, env, channels):
     gmac_dist.train(env, workers=0, envs=8, rollout=8, minibatch=32, steps=1600, out=out)
-    assert f", convolutions on an image of 36 x 36 x {channels}" in capsys.readouterr().out
+    assert (
+        f"Network: gmac, convolutions on an image of 36 x 36 x {channels}"
+        in capsys.readouterr().out
+    )
     assert gmac_dist.evaluate(out, env=env)["mean"] > 2.5  # Chance is 1.5.
 
 

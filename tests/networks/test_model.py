@@ -8,7 +8,6 @@ from gmac_dist.networks.actions import CategoricalHead, GaussianHead, MultiCateg
 from gmac_dist.networks.critics.gmac import MixtureCritic
 from gmac_dist.networks.critics.scalar import ScalarCritic
 from gmac_dist.networks.model import ActorCritic
-from gmac_dist.networks.torsos import DifferenceConv
 from gmac_dist.rl.noise import Purpose, uniform
 from tests.support import make_job
 
@@ -23,20 +22,8 @@ def test_the_papers_parameter_counts(critic, count):
     assert sum(parameter.numel() for parameter in model.parameters()) == count
 
 
-@pytest.mark.parametrize("channels", [1, 3, 4])
-def test_the_difference_convolution_is_a_plain_one_on_differences(channels):
-    torch.manual_seed(channels)
-    layer, frames = DifferenceConv(channels, 5, 8, 4).double(), torch.randn(2, channels, 36, 36)
-    inputs = torch.cat([frames.double().diff(dim=1), frames[:, -1:]], 1)
-    ours, plain = layer(frames.double()), torch.nn.Conv2d.forward(layer, inputs)
-    torch.testing.assert_close(ours, plain)
-    gradients = (torch.autograd.grad(each.square().sum(), layer.weight) for each in (ours, plain))
-    torch.testing.assert_close(*gradients)
-
-
-@pytest.mark.parametrize("network", ["nature", "slim"])
-def test_bfloat16_stays_close_to_float32(network):
-    job = make_job("Pong", network=network)
+def test_bfloat16_stays_close_to_float32():
+    job = make_job("Pong", network="nature")
     images = torch.randint(256, (4, 84, 84, 4), generator=torch.Generator().manual_seed(0)).byte()
     exact, fast = (
         ActorCritic.seeded(job.task.spaces, job.settings).place("cpu", precision)(images)
