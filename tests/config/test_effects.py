@@ -97,3 +97,9 @@ def test_the_memory_check_counts_the_network_and_the_critic(out, monkeypatch, se
     monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(total=16 * 2**30))
     with pytest.raises(RefusedError, match="GiB of memory"):
         gmac_dist.train(workers=0, out=out, **settings)
+
+
+def test_info_keys_are_refused_on_atari(out):
+    with pytest.raises(RefusedError, match="an info, which the Atari emulator does not give"):
+        gmac_dist.train("Pong", info_keys="lives", workers=0, steps=1, out=out)
+    assert not out.exists()
