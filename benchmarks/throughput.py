@@ -29,7 +29,7 @@ from ale_py.vector_env import AtariVectorEnv
 
 from gmac_dist.analysis.experiments.trial import Trial
 from gmac_dist.machine import cpu_name, usable_cores
-from gmac_dist.networks.network import has_bfloat16
+from gmac_dist.networks.network import choose_device, has_bfloat16
 
 NUM_ENVS = {"small": 16, "paper": 64}
 Systems = dict[str, dict[str, Callable[[], float]]]  # How to measure each, by its settings.
@@ -80,13 +80,14 @@ def ours(num_envs: int, seconds: float) -> Systems:
         workload = {"env": "Pong", "preset": "paper", "network": "nature", "envs": num_envs}
         return steady_summary(workload | settings, seconds)["steps_per_second"]
 
-    schedule = "pipelined" if torch.cuda.is_available() else "sync"
+    device = choose_device("auto")
+    schedule = "pipelined" if device == "cuda" else "sync"
     run = partial(rate, schedule=schedule, precision="float32")
     systems = {
         "gmac-dist, GMAC critic": {schedule: run},
         "gmac-dist, scalar critic": {schedule: partial(run, critic="scalar")},
     }
-    if has_bfloat16("cuda" if torch.cuda.is_available() else "cpu"):
+    if has_bfloat16(device):
         systems["gmac-dist, bfloat16"] = {schedule: partial(run, precision="bfloat16")}
     return systems
 
